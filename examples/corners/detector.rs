@@ -5,7 +5,7 @@ use crate::tasks::{
     compact, gradient_x, gradient_y, grey, harris, suppress,
 };
 use image::RgbImage;
-use perennial::{Buffer, Graph, Region, Result, Runtime, Wire, bytemuck, limits};
+use perennial::{Buffer, Graph, Region, Result, Runtime, Wire, limits};
 use std::time::Duration;
 
 /// The longest side of a frame, as a [`Corner`] has 16 bits for each.
@@ -136,9 +136,7 @@ impl Detector {
     /// Puts `frame`, which has the detector's size, in pinned memory.
     pub fn load(&self, frame: &RgbImage) -> Result<()> {
         assert_eq!(frame.dimensions(), self.size());
-        self.frame.view_mut(|pinned| {
-            bytemuck::cast_slice_mut(pinned)[..frame.len()].copy_from_slice(frame);
-        })
+        self.frame.upload_bytes(frame)
     }
 
     /// Copies out the corners of the last run.

@@ -6,6 +6,7 @@
 //! A kernel may never park. But only a request that the cache cannot serve adds to the memory in use,
 //! so that is when an *overfull* cache is freed, with the kernel made to give way.
 
+use super::streaming;
 use super::turns::Turns;
 use crate::{Error, Result};
 use rustc_hash::FxHashMap;
@@ -288,7 +289,8 @@ impl Allocation {
             match self.place {
                 Place::Device => return self.memory.allocator.write(address, data),
                 Place::Pinned => {
-                    (address as *mut u8).copy_from_nonoverlapping(data.as_ptr(), data.len())
+                    let to = std::slice::from_raw_parts_mut(address as *mut u8, data.len());
+                    streaming::copy(to, data);
                 }
             }
         }

@@ -4,6 +4,7 @@ mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 mod memory;
+mod streaming;
 mod turns;
 
 pub(crate) use memory::{Allocation, Memory, Place};

@@ -103,21 +103,28 @@ impl<T: Pod> Buffer<T> {
     /// # Errors
     /// If they do not fit.
     pub fn upload_at(&self, start: usize, data: &[T]) -> Result<()> {
-        let address = self.address(start, data.len())?;
-        let _hold = self.core.hold(
-            &self.storage,
-            if data.len() == self.len() {
-                Hold::Replace
-            } else {
-                Hold::Write
-            },
-        )?;
+        self.write(self.address(start, data.len())?, bytemuck::cast_slice(data))
+    }
+
+    /// Replaces the first bytes, with data that need not be aligned like `T`: a decoded frame, say.
+    ///
+    /// # Errors
+    /// If they do not fit.
+    pub fn upload_bytes(&self, bytes: &[u8]) -> Result<()> {
+        let address = self.address(0, bytes.len().div_ceil(size_of::<T>()))?;
+        self.write(address, bytes)
+    }
+
+    /// `address` is from [`Self::address`], for at least as much as `bytes`.
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let hold = if bytes.len() == self.storage.bytes {
+            Hold::Replace
+        } else {
+            Hold::Write
+        };
+        let _hold = self.core.hold(&self.storage, hold)?;
         // SAFETY: the range is in the buffer, and the hold keeps everything else out.
-        unsafe {
-            self.storage
-                .memory
-                .write(address, bytemuck::cast_slice(data))
-        }
+        unsafe { self.storage.memory.write(address, bytes) }
     }
 
     /// All elements.
