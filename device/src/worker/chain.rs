@@ -67,10 +67,6 @@ impl Chain<'_> {
             self.leave_at(top);
             return None;
         }
-        if frame.after.0 == 0 {
-            turn.at = next;
-            return Some(task);
-        }
         let waiting = following.frame();
         step.send(frame, turn);
         let ready = following.receive(waiting, turn);
@@ -93,6 +89,14 @@ pub(super) unsafe fn run<T: Tasks>(mut task: u32, turn: &mut Turn) -> (Frame, bo
     loop {
         // SAFETY: by the contract, and a step that is chained to has nothing to wait for.
         unsafe { T::visit(task, &mut chain) };
+        // The commonest link has a test of its own, as the exits of `follow` merge and part again.
+        let Frame { after, link, .. } = chain.frame;
+        let next = chain.turn.at.plus(link.size());
+        task = link.chain().wrapping_sub(1);
+        if chain.has_time & next.is_shown() & (after.0 == 0) & (task < action::NONE) {
+            chain.turn.at = next;
+            continue;
+        }
         match chain.follow() {
             Some(next) => task = next,
             None => return (chain.frame, chain.has_time),
