@@ -28,13 +28,22 @@ __device__ __forceinline__ void square_tile(const Args& args, u32 matrix, u32 ti
     const auto element = [&](u32 i, u32 j) { return i < n && j < n ? in[i * n + j] : 0.0f; };
 
     await_inputs(args);
-    float sums[ROWS_A_THREAD] = {};
+    float sums[ROWS_A_THREAD] = {}, next_left[ROWS_A_THREAD], next_right[ROWS_A_THREAD];
+    const auto fetch = [&](u32 base) {
+        for (u32 r = 0; r < ROWS_A_THREAD; r++) {
+            next_left[r] = element(row + r, base + x);
+            next_right[r] = element(base + y + r, column);
+        }
+    };
+    fetch(0);
     for (u32 base = 0; base < n; base += EDGE) {
         for (u32 r = 0; r < ROWS_A_THREAD; r++) {
-            left[y + r][x] = element(row + r, base + x);
-            right[y + r][x] = element(base + y + r, column);
+            left[y + r][x] = next_left[r];
+            right[y + r][x] = next_right[r];
         }
         __syncthreads();
+        // These loads are under way during the products.
+        fetch(base + EDGE);
 #pragma unroll
         for (u32 k = 0; k < EDGE; k++)
             for (u32 r = 0; r < ROWS_A_THREAD; r++) sums[r] += left[y + r][k] * right[k][x];

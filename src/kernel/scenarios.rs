@@ -132,21 +132,25 @@ pub fn square_into(
                 0.0
             }
         };
-        let mut sums = [0.0; 4];
-        for inner in (0..across).map(|piece| piece * SPAN) {
+        let fetch = |inner: u32| {
             let load = |r: u32| {
                 (
                     element(top + r, inner + column),
                     element(inner + r, first + column),
                 )
             };
-            let pieces = [load(row), load(row + 8), load(row + 16), load(row + 24)];
+            [load(row), load(row + 8), load(row + 16), load(row + 24)]
+        };
+        let (mut sums, mut pieces) = ([0.0; 4], fetch(0));
+        for piece in 0..across {
             for (j, piece) in pieces.iter().enumerate() {
                 let at = (row as usize + 8 * j) * SIDE + column as usize;
                 left.add(at).write(piece.0);
                 right.add(at).write(piece.1);
             }
             raw::sync_threads();
+            // These loads are under way during the products.
+            pieces = fetch((piece + 1) * SPAN);
             let four = |k: usize, sums: [f32; 4]| {
                 let b = |j: usize| right.add((k + j) * SIDE + column as usize).read();
                 let b = [b(0), b(1), b(2), b(3)];
