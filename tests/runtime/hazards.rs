@@ -274,17 +274,3 @@ fn a_timeout_names_what_runs_and_what_waits(backend: Backend) -> Result<()> {
     assert_says(listener.wait(), &["listener", "closed"]);
     Ok(())
 }
-
-#[test]
-#[cfg(feature = "cuda")]
-fn nothing_updates_host_memory_atomically() {
-    let ptx = crate::tasks::RUNTIME.ptx().unwrap();
-    let words = ptx.split_whitespace();
-    let updates: Vec<_> = words
-        .filter(|word| word.starts_with("atom.") || word.starts_with("red."))
-        .collect();
-    assert!(
-        !updates.is_empty() && updates.iter().all(|update| !update.contains(".sys")),
-        "{updates:?}"
-    );
-}

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod code;
 mod failures;
 #[cfg(feature = "cuda")]
 mod foreign;
