@@ -150,6 +150,10 @@ fn a_module_follows_its_sources_and_bad_ones_are_refused() {
             "A block barrier is aligned",
         ),
         (
+            "core::arch::asm!(\"ld.global.nc.u32 {}, [{}];\", out(reg32) *out, in(reg64) out)",
+            "A load goes through the read-only cache",
+        ),
+        (
             "unsafe extern \"C\" { fn absent(); } absent()",
             "A symbol is undefined",
         ),
