@@ -3,7 +3,7 @@
 use crate::rig::{MS, Rig, assert_all, assert_says, builder, cases, sized, until};
 use crate::soak::memory;
 use crate::tasks::{add, expect, mix, put_late, step};
-use perennial::{Backend, Error, Param, Result, Runtime};
+use perennial::{Backend, Error, Graph, Param, Result, Runtime};
 use std::time::{Duration, Instant};
 
 cases!(
@@ -167,8 +167,8 @@ fn the_heaviest_task_is_named(backend: Backend) -> Result<()> {
 }
 
 fn counters_wrap_around(backend: Backend) -> Result<()> {
-    // A doorbell has 16 bits of the sequence number.
-    for first in [u32::from(u16::MAX), u32::MAX / 2, u32::MAX] {
+    // A doorbell has 16 bits of the sequence number, and a counter of two producers counts double.
+    for first in [u32::from(u16::MAX), u32::MAX / 4, u32::MAX / 2, u32::MAX] {
         let rig = Rig::of(builder(backend).ring(4).first_count(first - 5))?;
         let (a, b, c) = (rig.buffer(192)?, rig.buffer(192)?, rig.buffer(192)?);
         let plan = rig.plan_of(|graph| {
@@ -184,6 +184,26 @@ fn counters_wrap_around(backend: Backend) -> Result<()> {
             (x, y) = (mix(x, 1), [2; 3].into_iter().fold(y, mix));
         }
         assert_all(&c, x.wrapping_add(y));
+
+        // A wait that ends early does so only in the epoch of the wrap, so each epoch is checked.
+        let (d, value, ns) = (
+            rig.buffer(192)?,
+            Param::new(0),
+            sized(backend, 3_000_000, 50_000),
+        );
+        for (iterations, replays) in [(1, 12), (12, 1)] {
+            let checked = |graph: &mut Graph| {
+                graph.add(put_late(d.chunks(64).write(), &value, 70, ns));
+                graph.add(expect(d.read(), &value)).tiles(3);
+            };
+            let plan = rig.plan_of(|graph| match iterations {
+                1 => checked(graph),
+                _ => _ = graph.repeat(iterations, checked),
+            })?;
+            for replay in 1..=replays {
+                plan.with().set(&value, replay).submit()?.wait()?;
+            }
+        }
     }
     Ok(())
 }
