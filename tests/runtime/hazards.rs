@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 cases!(
     dropping_buffers_never_waits_for_the_kernel,
     dropped_buffers_do_not_pile_up_under_a_busy_kernel,
+    an_idle_kernel_parks_by_default,
+    a_pause_keeps_a_busy_kernel_away,
     rewritten_data_is_never_stale_even_if_a_warp_is_late,
     a_late_block_does_not_disturb_later_replays,
     one_block_too_many_is_a_named_error,
@@ -52,6 +54,24 @@ fn dropped_buffers_do_not_pile_up_under_a_busy_kernel(backend: Backend) -> Resul
         rig.feed();
     }
     until(|| in_use() < before + (700 << 20));
+    busy.finish()
+}
+
+fn an_idle_kernel_parks_by_default(backend: Backend) -> Result<()> {
+    let rig = Rig::new(backend)?;
+    rig.stepper(2)?.submit(1)?.wait()?;
+    until(|| !rig.is_resident());
+    Ok(())
+}
+
+fn a_pause_keeps_a_busy_kernel_away(backend: Backend) -> Result<()> {
+    let rig = Rig::new(backend)?;
+    let (busy, pause) = (rig.busy()?, rig.pause());
+    assert!(!rig.is_resident(), "the kernel has not left");
+    let launches = rig.launches();
+    assert_says(busy.handle.wait_timeout(20 * MS), &["paused"]);
+    assert_eq!(rig.launches(), launches);
+    drop(pause);
     busy.finish()
 }
 
@@ -210,7 +230,8 @@ fn counters_wrap_around(backend: Backend) -> Result<()> {
 
 fn starts_and_stops_do_not_lock_up(backend: Backend) -> Result<()> {
     for k in 0..sized(backend, 20, 1000) {
-        let rig = Rig::of(builder(backend).ring(4))?;
+        // Parking would make up for a stop that is lost.
+        let rig = Rig::of(builder(backend).ring(4).park_after(None))?;
         let stepper = rig.stepper(2)?;
         let handle = stepper.submit(k)?;
         if k % 2 == 0 {
