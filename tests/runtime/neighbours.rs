@@ -7,7 +7,7 @@ use crate::rig::{MS, Rig, assert_all, assert_says, builder, gpu_cases, until};
 use crate::tasks::{mix, step};
 use perennial::cuda::cust::context::CurrentContext;
 use perennial::cuda::cust::memory::{DeviceBuffer, LockedBuffer};
-use perennial::{Backend, Error, Result, Runtime};
+use perennial::{Backend, Error, Gpu, Result, Runtime};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -32,10 +32,21 @@ fn free_on_another_thread() -> thread::JoinHandle<()> {
     })
 }
 
+/// A free that has had the time to take the driver's lock, and waits for a kernel that stays.
+fn stuck_free() -> thread::JoinHandle<()> {
+    let free = free_on_another_thread();
+    thread::sleep(50 * MS);
+    assert!(!free.is_finished(), "the free did not wait for the kernel");
+    free
+}
+
 fn too_much_scratch_names_the_task_the_request_and_the_limit(backend: Backend) -> Result<()> {
+    let info = Rig::new(backend)?.info().clone();
+    let scratch = info.tasks.iter().map(|task| task.scratch_bytes).max();
+    let room = Gpu::all()?[0].shared_bytes - (info.shared_bytes - scratch.unwrap());
     assert_says(
         Runtime::builder(&HUNGRY).backend(backend).build(),
-        &["`hungry`", "1048576", "has room for"],
+        &["`hungry`", "1048576", &format!("has room for {room}")],
     );
     Ok(())
 }
@@ -55,7 +66,7 @@ fn an_idle_runtime_holds_no_kernel_so_a_foreign_free_returns(backend: Backend) -
 
 fn a_pause_or_a_limit_lets_a_free_through_under_load(backend: Backend) -> Result<()> {
     let rig = Rig::new(backend)?;
-    let (busy, free) = (rig.busy()?, free_on_another_thread());
+    let (busy, free) = (rig.busy()?, stuck_free());
     let pause = rig.pause();
     free.join().unwrap();
     drop(pause);
@@ -70,9 +81,7 @@ fn a_pause_or_a_limit_lets_a_free_through_under_load(backend: Backend) -> Result
 
 fn cancel_and_stop_get_past_the_drivers_lock(backend: Backend) -> Result<()> {
     let rig = Rig::of(builder(backend).park_after(None))?;
-    let (stepper, busy, free) = (rig.stepper(2)?, rig.busy()?, free_on_another_thread());
-    thread::sleep(50 * MS);
-    assert!(!free.is_finished(), "the free did not wait for the kernel");
+    let (stepper, busy, free) = (rig.stepper(2)?, rig.busy()?, stuck_free());
     stepper.submit(1)?.wait()?;
     eprintln!(
         "behind a free: {}",
