@@ -73,14 +73,14 @@ on_both! {
             let rig = Rig::new(backend).unwrap();
             return rig.busy().unwrap().finish().unwrap();
         };
+        // A shell may have set the signal to be ignored. A handler of the runtime's would come later.
+        // SAFETY: it is sound at any time.
+        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
         let rig = Rig::of(builder(backend).park_after(None).blocks(sized(backend, 2, 8))).unwrap();
         std::mem::forget(rig.busy().unwrap());
         match &*role {
-            // SAFETY: both calls are sound at any time. A shell may have set the signal to be ignored.
-            "interrupt" => unsafe {
-                libc::signal(libc::SIGINT, libc::SIG_DFL);
-                libc::raise(libc::SIGINT);
-            },
+            // SAFETY: it is sound at any time.
+            "interrupt" => _ = unsafe { libc::raise(libc::SIGINT) },
             "panic" => panic!("on purpose, with an endless loop in flight"),
             "exit" => std::process::exit(7),
             _ => std::mem::forget(rig),
