@@ -138,6 +138,14 @@ fn work_finishes_when_launches_block_gpu() {
             stepper.submit(k)?.wait()?;
             stepper.check(1..=k);
         }
+        drop(rig);
+
+        // This launch does not end by itself, so work that is queued only after it would never run.
+        let rig = Rig::of(builder(Backend::Cuda).park_after(None))?;
+        let stepper = rig.stepper(4)?;
+        (1..=3).try_for_each(|k| stepper.submit(k)?.wait())?;
+        drop(rig);
+        stepper.check(1..=3);
         Ok(())
     });
 }
