@@ -164,12 +164,13 @@ impl Store {
 
     /// `area` with its window moved to where it will be.
     pub fn settle(&mut self, area: &Area, scope: &Scope<'_>, node: &NodeInfo) -> Result<Area> {
-        let mut area = area.clone();
-        if let Some(shift) = area.shift.take() {
-            let by = self.number(&shift.by, shift.bound, "a window's index", scope, node)?;
-            area.start += by as usize * shift.stride;
-        }
-        Ok(area)
+        let Some(shift) = &area.shift else {
+            return Ok(area.clone());
+        };
+        let by = self.number(&shift.by, shift.bound, "a window's index", scope, node)?;
+        let mut settled = area.reshaped(|shape| shape.shift = None);
+        settled.start += by as usize * shift.stride;
+        Ok(settled)
     }
 
     /// The address of an area of a buffer.

@@ -2,7 +2,7 @@
 
 use super::arguments::{Key, Scope, Store, refusal};
 use super::script::{Iteration, Launch, Stage, While};
-use crate::data::{Access, Area, Datum, Mode, Source, Tiling};
+use crate::data::{Access, Datum, Mode, Source, Tiling};
 use crate::graph::{Kind, Repeat, Task};
 use crate::planner::tracker::Tracker;
 use crate::planner::{NodeInfo, Program, tiles};
@@ -325,11 +325,9 @@ impl Lowering<'_> {
     ) -> Result<()> {
         for pair in repeat.swaps.iter().filter(|[a, _]| a.len * a.element > 0) {
             let (element, size) = (pair[0].element, EXCHANGED.div_ceil(pair[0].element));
-            let tiling = Tiling::chunks(size, 0);
-            let accesses = pair.clone().map(|area| {
-                let tiling = tiling.clone();
-                Area { tiling, ..area }.access(Mode::Update)
-            });
+            let accesses = pair
+                .each_ref()
+                .map(|area| area.tiled(Tiling::chunks(size, 0)).access(Mode::Update));
             let mut launch = Launch {
                 task: Some(0),
                 blocks: pair[0].len.div_ceil(size) as u32,

@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use perennial_device::task;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Bound, Range, RangeBounds};
+use std::ops::{Bound, Deref, Range, RangeBounds};
 use std::sync::Arc;
 
 /// Where elements live.
@@ -89,26 +89,30 @@ pub(crate) struct Shift {
     pub extent: Range<usize>,
 }
 
-/// A region without its type.
-pub(crate) struct Area {
+/// What all slices of a region have in common. They share it, so each is small and cheap to copy.
+#[derive(Clone)]
+pub(crate) struct Shape {
     pub source: Source,
     /// Size of an element.
     pub element: usize,
-    pub start: usize,
-    pub len: usize,
     pub shift: Option<Arc<Shift>>,
     pub tiling: Tiling,
 }
 
-impl Clone for Area {
-    #[inline(always)]
-    fn clone(&self) -> Self {
-        Self {
-            source: self.source.clone(),
-            shift: self.shift.clone(),
-            tiling: self.tiling.clone(),
-            ..*self
-        }
+/// A region without its type. It dereferences to its [`Shape`].
+#[derive(Clone)]
+pub(crate) struct Area {
+    shape: Arc<Shape>,
+    pub start: usize,
+    pub len: usize,
+}
+
+impl Deref for Area {
+    type Target = Shape;
+
+    #[inline]
+    fn deref(&self) -> &Shape {
+        &self.shape
     }
 }
 
@@ -117,10 +121,22 @@ impl Area {
         Self {
             start: 0,
             len: source.len(),
-            source,
-            element,
-            shift: None,
-            tiling: Tiling::Whole,
+            shape: Arc::new(Shape {
+                source,
+                element,
+                shift: None,
+                tiling: Tiling::Whole,
+            }),
+        }
+    }
+
+    /// The same slice, with a shape of its own to which `change` has been made.
+    pub fn reshaped(&self, change: impl FnOnce(&mut Shape)) -> Self {
+        let mut shape = Shape::clone(self);
+        change(&mut shape);
+        Self {
+            shape: Arc::new(shape),
+            ..*self
         }
     }
 
@@ -138,13 +154,11 @@ impl Area {
         self.shift.is_none() && self.len == self.source.len()
     }
 
-    fn tiled(&self, tiling: Tiling) -> Self {
+    /// The same slice, shared out by `tiling`. One that is flawed stays so.
+    pub fn tiled(&self, tiling: Tiling) -> Self {
         match self.tiling {
             Tiling::Flawed(_) => self.clone(),
-            _ => Self {
-                tiling,
-                ..self.clone()
-            },
+            _ => self.reshaped(|shape| shape.tiling = tiling),
         }
     }
 
@@ -288,8 +302,7 @@ impl<T: Pod> Region<T> {
             };
             Area {
                 len,
-                shift: Some(Arc::new(shift)),
-                ..area.clone()
+                ..area.reshaped(|shape| shape.shift = Some(Arc::new(shift)))
             }
         })
     }

@@ -172,18 +172,10 @@ fn exchange(pair: &[Area; 2], count: &Area) -> Task {
     let size = ((16 << 10) / element)
         .max(pair[0].len.div_ceil(1 << 12))
         .max(1);
-    let [a, b] = pair.clone().map(|area| {
-        Area {
-            tiling: Tiling::chunks(size, 0),
-            ..area
-        }
-        .access(Mode::Update)
-    });
-    let count = Area {
-        tiling: Tiling::Whole,
-        ..count.clone()
-    }
-    .access(Mode::Read);
+    let [a, b] = pair
+        .each_ref()
+        .map(|area| area.tiled(Tiling::chunks(size, 0)).access(Mode::Update));
+    let count = count.tiled(Tiling::Whole).access(Mode::Read);
     let element = Argument::Scalar(
         Datum::Fixed((element as u32).to_le_bytes().as_slice().into()),
         4,
