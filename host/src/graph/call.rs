@@ -3,6 +3,7 @@
 use crate::data::{Access, Arg, Argument, Scalar};
 use crate::module::TaskInfo;
 use perennial_device::abi::Task;
+use smallvec::SmallVec;
 use std::fmt;
 
 /// A task with its arguments, ready for [`Graph::add`](crate::Graph::add). The function that
@@ -11,7 +12,8 @@ use std::fmt;
 #[must_use = "a call does nothing until it is added to a graph"]
 pub struct Call {
     pub(crate) task: &'static TaskInfo,
-    pub(crate) arguments: Vec<Argument>,
+    /// Most tasks have at most three, and then a node takes no allocation of its own.
+    pub(crate) arguments: SmallVec<[Argument; 3]>,
 }
 
 impl Call {
@@ -41,7 +43,7 @@ impl CallBuilder {
     pub unsafe fn new<T: Task>(arguments: usize) -> Self {
         Self(Call {
             task: const { &TaskInfo::of::<T>() },
-            arguments: Vec::with_capacity(arguments),
+            arguments: SmallVec::with_capacity(arguments),
         })
     }
 

@@ -2,6 +2,7 @@
 
 mod call;
 mod node;
+mod statements;
 
 pub use call::{Call, CallBuilder};
 pub use node::{Loop, Node, NodeId};
@@ -9,6 +10,7 @@ pub use node::{Loop, Node, NodeId};
 use crate::data::{Access, Area, Datum, Mode, Number, Port, Source, fresh_id};
 use crate::{Mailbox, Outbox, Region, Result, Scalar, planner};
 use bytemuck::Pod;
+use statements::Statements;
 use std::fmt;
 use std::sync::Arc;
 
@@ -19,7 +21,7 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct Graph {
     pub(crate) id: u64,
-    pub(crate) statements: Arc<Vec<Statement>>,
+    pub(crate) statements: Arc<Statements>,
     /// Edges added by hand, from and to.
     pub(crate) edges: Arc<Vec<[NodeId; 2]>>,
 }
@@ -146,25 +148,36 @@ impl Graph {
         graph
     }
 
-    /// `kind` is made once there is room for it, and so in its place.
-    #[inline(always)]
-    fn node(&mut self, kind: impl FnOnce() -> Kind) -> Node<'_> {
-        let statements = Arc::make_mut(&mut self.statements);
+    /// Where the next statement goes.
+    #[inline]
+    fn page(&mut self) -> &mut Vec<Statement> {
+        Arc::make_mut(&mut self.statements).open_page()
+    }
+
+    /// The node that was added last.
+    #[inline]
+    fn latest(&mut self) -> Node<'_> {
         let id = NodeId {
             graph: self.id,
-            index: statements.len(),
+            index: self.statements.len() - 1,
         };
-        statements.extend(std::iter::once(kind).map(|kind| Statement {
-            labels: None,
-            kind: kind(),
-        }));
         Node { id, graph: self }
+    }
+
+    fn node(&mut self, kind: Kind) -> Node<'_> {
+        self.page().push(Statement { labels: None, kind });
+        self.latest()
     }
 
     /// Adds a node that runs a task.
     #[inline]
     pub fn add(&mut self, call: Call) -> Node<'_> {
-        self.node(|| Kind::Task(Task::new(call)))
+        // Through `node`, the call would be copied twice more.
+        self.page().push(Statement {
+            labels: None,
+            kind: Kind::Task(Task::new(call)),
+        });
+        self.latest()
     }
 
     /// Makes every tile of `to` wait for every tile of `from`. Both are nodes of this graph.
@@ -186,7 +199,9 @@ impl Graph {
             }
         };
         Arc::make_mut(&mut self.edges).extend(part.edges.iter().map(|edge| edge.map(moved)));
-        Arc::make_mut(&mut self.statements).extend(part.statements.iter().cloned());
+        for statement in part.statements.iter() {
+            self.page().push(statement.clone());
+        }
     }
 
     /// Runs `body` `count` times. A tile of the next iteration starts as soon as its own inputs are
@@ -223,7 +238,7 @@ impl Graph {
             swaps: Vec::new(),
             count_into: None,
         };
-        Loop(self.node(|| Kind::Loop(Box::new(repeat))))
+        Loop(self.node(Kind::Loop(Box::new(repeat))))
     }
 
     /// Runs `then` if the one element of `condition` is not zero, and else `otherwise`.
@@ -264,12 +279,8 @@ impl Graph {
     }
 
     fn branch(&mut self, selector: &Region<u32>, arms: Vec<Arm>) -> Node<'_> {
-        self.node(|| {
-            Kind::Branch(Box::new(Branch {
-                selector: selector.area.access(Mode::Read),
-                arms,
-            }))
-        })
+        let selector = selector.area.access(Mode::Read);
+        self.node(Kind::Branch(Box::new(Branch { selector, arms })))
     }
 
     /// Copies the latest value of `mailbox` to the one element of `into`. Until the first post, that
@@ -290,14 +301,12 @@ impl Graph {
 
     fn transfer(&mut self, port: &Arc<Port>, value: Access, only_new: bool) -> Node<'_> {
         let place = Area::whole(Source::Buffer(Arc::clone(&port.place)), 8).access(Mode::Write);
-        self.node(|| {
-            Kind::Port(Box::new(Transfer {
-                port: Arc::clone(port),
-                value,
-                place,
-                only_new,
-            }))
-        })
+        self.node(Kind::Port(Box::new(Transfer {
+            port: Arc::clone(port),
+            value,
+            place,
+            only_new,
+        })))
     }
 
     /// The nodes and the edges between them, in Graphviz's DOT language.
