@@ -12,7 +12,6 @@ use std::sync::Arc;
 
 struct Survey<'a> {
     target: &'a Target,
-    nodes: Vec<NodeInfo>,
     effects: Effects,
     parameters: FxHashMap<u64, Arc<Parameter>>,
     /// Where in the module the tasks seen so far are.
@@ -46,11 +45,11 @@ fn measure(graph: &Graph, depth: usize, nodes: &mut usize) -> Result<()> {
 }
 
 pub(super) fn survey(graph: &Graph, target: &Target) -> Result<(Vec<NodeInfo>, Inputs)> {
-    let mut nodes = 0;
-    measure(graph, 0, &mut nodes)?;
+    let mut count = 0;
+    measure(graph, 0, &mut count)?;
+    let mut nodes = Vec::with_capacity(count);
     let mut survey = Survey {
         target,
-        nodes: Vec::with_capacity(nodes),
         effects: Effects::default(),
         parameters: FxHashMap::default(),
         indices: FxHashMap::default(),
@@ -59,7 +58,7 @@ pub(super) fn survey(graph: &Graph, target: &Target) -> Result<(Vec<NodeInfo>, I
         has_wires: false,
     };
     survey.effects.enter();
-    survey.body(graph, None, None)?;
+    survey.body(graph, None, None, &mut nodes)?;
 
     let inputs = Inputs {
         is_open_ended: survey.is_open_ended,
@@ -67,7 +66,7 @@ pub(super) fn survey(graph: &Graph, target: &Target) -> Result<(Vec<NodeInfo>, I
         has_wires: survey.has_wires,
         ..Inputs::lay_out(survey.effects, survey.parameters.into_values().collect())?
     };
-    Ok((survey.nodes, inputs))
+    Ok((nodes, inputs))
 }
 
 impl Survey<'_> {
@@ -76,9 +75,10 @@ impl Survey<'_> {
         graph: &Graph,
         parent: Option<u32>,
         partition: Option<&Arc<str>>,
+        nodes: &mut Vec<NodeInfo>,
     ) -> Result<()> {
         for statement in graph.statements.iter() {
-            let number = self.nodes.len() as u32;
+            let number = nodes.len() as u32;
             let what = match &statement.kind {
                 Kind::Task(task) => task.call.task.name,
                 Kind::Port(transfer) if transfer.value.mode == Mode::Read => "send",
@@ -86,10 +86,10 @@ impl Survey<'_> {
                 Kind::Loop(_) => "loop",
                 Kind::Branch(_) => "branch",
             };
-            let name = statement.labels().name.clone();
-            self.nodes.push(NodeInfo {
+            let labels = statement.labels();
+            let node = nodes.push_mut(NodeInfo {
                 number,
-                name,
+                name: labels.name.clone(),
                 what,
                 parent,
                 tiles: 1,
@@ -98,19 +98,19 @@ impl Survey<'_> {
                 tasks: [0; 2],
                 items: None,
             });
-            let partition = statement.labels().partition.as_ref().or(partition);
-            self.statement(statement, partition, number as usize)
-                .map_err(|problem| self.nodes[number as usize].error(problem))?;
+            let partition = labels.partition.as_ref().or(partition);
+            self.statement(statement, partition, node)
+                .map_err(|problem| node.error(problem))?;
             match &statement.kind {
                 Kind::Loop(repeat) => {
                     self.effects.enter();
-                    self.body(&repeat.body, Some(number), partition)?;
+                    self.body(&repeat.body, Some(number), partition, nodes)?;
                     self.end_loop(repeat);
                 }
                 Kind::Branch(branch) => {
                     for arm in &branch.arms {
                         self.effects.enter();
-                        self.body(&arm.body, Some(number), partition)?;
+                        self.body(&arm.body, Some(number), partition, nodes)?;
                         self.effects.leave(false);
                     }
                 }
@@ -125,9 +125,9 @@ impl Survey<'_> {
         &mut self,
         statement: &Statement,
         partition: Option<&Arc<str>>,
-        node: usize,
+        node: &mut NodeInfo,
     ) -> Checked {
-        self.nodes[node].partition = match (&statement.kind, partition) {
+        node.partition = match (&statement.kind, partition) {
             // A loop or a branch needs blocks of its own only if it is empty.
             (Kind::Loop(_) | Kind::Branch(_), None) => self.partition(None).unwrap_or(1),
             (_, None) if !self.target.partitions[0].strands.is_empty() => 0,
@@ -179,7 +179,12 @@ impl Survey<'_> {
         found.map(|index| index as u32)
     }
 
-    fn task(&mut self, task: &Task, child_partition: Option<&Arc<str>>, node: usize) -> Checked {
+    fn task(
+        &mut self,
+        task: &Task,
+        child_partition: Option<&Arc<str>>,
+        node: &mut NodeInfo,
+    ) -> Checked {
         let (mut has_family, mut is_tiled) = (task.child.is_some(), task.tiles.is_some());
         for argument in &task.call.arguments {
             match argument {
@@ -205,10 +210,10 @@ impl Survey<'_> {
                 limits::TILES
             ));
         }
-        self.nodes[node].tiles = tiles as u32;
+        node.tiles = tiles as u32;
         let family = if has_family { family(task)? } else { None };
-        self.nodes[node].child_partition = match (family, child_partition) {
-            (_, None) => self.nodes[node].partition,
+        node.child_partition = match (family, child_partition) {
+            (_, None) => node.partition,
             (Some(_), name) => self.partition(name)?,
             (None, _) => return Err(NO_CHILD.into()),
         };
@@ -216,9 +221,9 @@ impl Survey<'_> {
             self.number(count)?;
         }
         let certain = task.count.is_none() && tiles > 0;
-        self.nodes[node].tasks[0] = self.call(&task.call, certain)?;
+        node.tasks[0] = self.call(&task.call, certain)?;
         if let Some(child) = &task.child {
-            self.nodes[node].tasks[1] = self.call(child, certain)?;
+            node.tasks[1] = self.call(child, certain)?;
         }
         Ok(())
     }
