@@ -50,6 +50,17 @@ pub(super) struct Body<'g> {
     pub tallies: Option<u32>,
 }
 
+impl Body<'_> {
+    /// What `units` wait for through counters, and through wires.
+    #[inline]
+    pub fn waits_for(&self, units: Range<u32>) -> (&[Dependency], &[Dependency]) {
+        (
+            self.dependencies.of(units.clone()),
+            self.wires.senders.of(units),
+        )
+    }
+}
+
 pub(super) struct Entry<'g> {
     pub node: u32,
     pub work: Work<'g>,

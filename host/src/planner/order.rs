@@ -64,12 +64,11 @@ pub(super) fn sort(body: &mut Body<'_>, context: &mut Context<'_>) -> Result<()>
     let (mut runs, mut by_entry) = (Vec::new(), Lists::default());
     for (entry, index) in body.entries.iter().zip(0..) {
         let entry_of = |unit: u32| body.units[unit as usize].entry;
-        let lists =
-            [&body.dependencies, &body.wires.senders].map(|lists| lists.of(entry.units.clone()));
-        if lists.iter().all(|list| list.is_empty()) {
+        let (counters, wires) = body.waits_for(entry.units.clone());
+        if counters.is_empty() && wires.is_empty() {
             continue;
         }
-        let units = lists[0].iter().chain(lists[1]);
+        let units = counters.iter().chain(wires);
         runs.extend(units.filter(|on| on.lag == 0).map(|on| Dependency {
             lag: 0,
             start: entry_of(on.start),
@@ -97,9 +96,8 @@ pub(super) fn sort(body: &mut Body<'_>, context: &mut Context<'_>) -> Result<()>
         .items
         .iter()
         .for_each(|&earlier| waiting[earlier as usize] += 1);
-    let mut ready: Vec<u32> = (0..count as u32)
-        .filter(|&entry| waiting[entry as usize] == 0)
-        .collect();
+    let mut ready: Vec<u32> = (0..count as u32).collect();
+    ready.retain(|&entry| waiting[entry as usize] == 0);
     let mut levels = vec![0u64; count];
     let mut sorted = 0;
     while let Some(index) = ready.pop() {

@@ -219,8 +219,6 @@ pub(super) fn in_order(body: &Body<'_>) -> Vec<u32> {
 
 /// Makes the sites and strands of a body that goes through the queue, fusing its chains.
 pub(super) fn queue(body: &mut Body<'_>, context: &Context<'_>) {
-    let waits_for =
-        |unit: u32| [&body.dependencies, &body.wires.senders].map(|lists| lists.get(unit));
     let mut sites = Lists::with_capacity(body.units.len());
     for (&Unit { entry, .. }, unit) in body.units.iter().zip(0..) {
         let entry = &body.entries[entry as usize];
@@ -249,12 +247,13 @@ pub(super) fn queue(body: &mut Body<'_>, context: &Context<'_>) {
     }
     (1..followers.len()).for_each(|unit| followers[unit] += followers[unit - 1]);
 
-    let (order, mut partitions) = (in_order(body), Vec::new());
+    let order = in_order(body);
+    let mut partitions = Vec::with_capacity(order.len());
     for (position, &index) in (0..).zip(&order) {
         let Site { unit, member, .. } = body.sites.items[index as usize];
         let partition = context.partition_of(member);
-        let chain = match waits_for(unit) {
-            [[on], []] | [[], [on]] if followers[on.start as usize] == 1 => {
+        let chain = match body.waits_for(unit..unit + 1) {
+            ([on], []) | ([], [on]) if followers[on.start as usize] == 1 => {
                 match (body.sites.of(on.start..on.end), body.sites.get(unit)) {
                     ([before], [_]) if partitions[before.strand as usize] == partition => {
                         Some(before.strand)
