@@ -66,10 +66,11 @@ impl Queue {
         for (index, &word) in words.iter().enumerate() {
             self.job_word(index).store_relaxed_gpu(word);
         }
+        // The board goes first, as a block takes longer to act on it than the release takes.
+        self.board.toggle(self.lane, urgent);
         // Release, GPU scope: acquired by `draw`.
         self.cursor
             .store_release_gpu(u64::from(urgent) << 63 | u64::from(items) << 32);
-        self.board.toggle(self.lane, urgent);
     }
 
     /// Takes the next ticket, if there is one.

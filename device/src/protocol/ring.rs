@@ -9,7 +9,8 @@ use perennial_shared::link::{self, DOORBELL_WORDS};
 const PAYLOAD: u64 = (1 << 48) - 1;
 const IMAGE: usize = 0;
 const BANK: usize = 1;
-const ORDERS: usize = 2;
+/// The word of a doorbell that has its [`command`].
+pub const ORDERS: usize = 2;
 const PARAMETERS: usize = 3;
 
 /// Bits of [`Doorbell::flags`].
@@ -208,11 +209,11 @@ pub fn unpack(words: &[u64; DOORBELL_WORDS]) -> Doorbell {
     }
 }
 
-/// The command for submission `sequence`. A slot that has been reused has none but `Run`.
+/// The command that `orders` has for submission `sequence`. A slot that has been reused has none but `Run`.
 #[inline(always)]
 #[must_use]
-pub fn command(words: &[u64; DOORBELL_WORDS], sequence: u64) -> Command {
-    match (words[ORDERS] ^ sequence << 48) >> 40 {
+pub fn command(orders: u64, sequence: u64) -> Command {
+    match (orders ^ sequence << 48) >> 40 {
         1 => Command::Cancel,
         2 => Command::Release,
         _ => Command::Run,

@@ -166,7 +166,7 @@ fn doorbell(sequence: u64, checks_every_tag: bool, lacks: Option<Half>) {
             for index in (0..words.len()).rev() {
                 words[index] = slot.word(index).load_acquire_sys();
             }
-            assert_eq!(ring::command(&words, sequence), Command::Run);
+            assert_eq!(ring::command(words[ring::ORDERS], sequence), Command::Run);
             if !checks_every_tag {
                 (1..words.len()).for_each(|i| words[i] = words[i] << 16 >> 16 | sequence << 48);
             }

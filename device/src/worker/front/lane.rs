@@ -1,6 +1,6 @@
 //! Takes one lane's submissions through their phases (rules 2 and 7).
 
-use super::poll::first_word;
+use super::poll::{ENDED, ORDERS, first_word};
 use crate::protocol::Map;
 use crate::protocol::lane::{End, Lane};
 use crate::protocol::ring::{self, Command, Doorbell, flag};
@@ -73,34 +73,53 @@ pub(super) fn serve(
     may_copy: bool,
 ) -> bool {
     let index = lane as usize % LANES;
-    let polled = first_word(lane) as usize;
+    // A lane that has just been freed takes its next doorbell from the same poll.
+    local.state.lanes[index].phase > LOADED && follow(map, local, lane, aborted, may_copy)
+        || local.state.lanes[index].phase <= LOADED && answer(map, local, lane, may_copy)
+}
+
+/// Acts on the doorbell, if it has rung. Says whether the block has to do `inbox.copy` first.
+#[inline(always)]
+fn answer(map: &Map, local: &mut Local, lane: u32, may_copy: bool) -> bool {
     let words = bell_words(local, lane);
-    let front = &mut local.state.lanes[index];
-    let sequence = front.sequence;
-    let command = ring::command(&words, sequence);
-    let shared = map.lane(lane);
-    if front.phase <= LOADED {
-        if !ring::is_whole(&words, sequence) {
-            return false;
-        }
-        let bell = ring::unpack(&words);
-        if command != Command::Run {
-            shared.stop(sequence);
-            front.phase = HALTED;
-            return false;
-        }
-        let needs_copy = bell.flags & flag::INDIRECT != 0 && front.phase == OPEN;
-        let must_check = bell.flags & flag::AFTER != 0 && front.phase == OPEN;
-        if needs_copy && !may_copy || must_check && is_blocked(map, local, lane) {
-            return false;
-        }
-        // Read anew, as the registers would not hold both it and the after-list.
-        return admit(map, local, lane, &ring::unpack(&bell_words(local, lane)));
+    let front = &mut local.state.lanes[lane as usize % LANES];
+    if !ring::is_whole(&words, front.sequence) {
+        return false;
     }
+    if ring::command(words[ring::ORDERS], front.sequence) != Command::Run {
+        map.lane(lane).stop(front.sequence);
+        front.phase = HALTED;
+        return false;
+    }
+    let flags = ring::unpack(&words).flags;
+    let needs_copy = flags & flag::INDIRECT != 0 && front.phase == OPEN;
+    let must_check = flags & flag::AFTER != 0 && front.phase == OPEN;
+    if needs_copy && !may_copy || must_check && is_blocked(map, local, lane) {
+        return false;
+    }
+    // Read anew, as the registers would not hold both it and the after-list.
+    admit(map, local, lane, &ring::unpack(&bell_words(local, lane)))
+}
+
+/// Takes a submission that has begun towards its end. Says whether the block has to do `inbox.copy`.
+#[inline(always)]
+fn follow(map: &Map, local: &mut Local, lane: u32, aborted: bool, may_copy: bool) -> bool {
+    let polled = |part: usize| local.inbox.words[first_word(lane) as usize + part];
+    let (front, shared) = (
+        &mut local.state.lanes[lane as usize % LANES],
+        map.lane(lane),
+    );
+    let sequence = front.sequence;
+    let orders = polled(if front.phase == RUNNING {
+        ORDERS
+    } else {
+        ring::ORDERS
+    });
+    let command = ring::command(orders, sequence);
     let halt = aborted || command != Command::Run;
     let end = match front.phase {
         OWN => halt.then_some(End::Short),
-        RUNNING | STOPPING => Lane::ended(local.inbox.words[polled + DOORBELL_WORDS], sequence),
+        RUNNING | STOPPING => Lane::ended(polled(ENDED), sequence),
         _ => None,
     };
     match (front.phase, end) {

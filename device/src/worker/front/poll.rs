@@ -4,14 +4,18 @@
 //! at rest, the threads that poll only compare, and vote at a barrier. They also know a *repeat* of
 //! the brief submission that has just ended, which then begins at once.
 
+use super::lane::RUNNING;
 use crate::protocol::ring::{self, Likeness};
 use crate::sys::{self, Word};
 use crate::worker::{local, map};
 use perennial_shared::LANES;
 use perennial_shared::link::DOORBELL_WORDS;
 
-/// Words polled for each lane: its doorbell, and then `ended`.
-const LANE_WORDS: u32 = DOORBELL_WORDS as u32 + 1;
+/// A lane's words are the doorbell that it is to take next, then its `ended`, and then, while the
+/// workers run a submission, that one's orders.
+pub(super) const ENDED: usize = DOORBELL_WORDS;
+pub(super) const ORDERS: usize = ENDED + 1;
+const LANE_WORDS: u32 = ORDERS as u32 + 1;
 /// Words polled in all.
 pub(super) const WORDS: usize = 2 + LANE_WORDS as usize * LANES;
 /// In place of a lane.
@@ -185,17 +189,24 @@ impl Probe {
         let (map, lane) = (map(), index.saturating_sub(2) / LANE_WORDS);
         let part = (index.saturating_sub(2) % LANE_WORDS) as usize;
         // SAFETY: the lanes are written only inside `decide`, and the word only by this thread.
-        let (sequence, old) = unsafe {
+        let (sequence, is_running, old) = unsafe {
             let lane = &raw const (*local()).state.lanes[lane as usize % LANES];
             let is_polled = index < WORDS as u32;
             (
                 (*lane).sequence,
+                (*lane).phase == RUNNING,
                 if is_polled { kept(index).read() } else { 0 },
             )
         };
         let is_bell = index >= 2 && part < DOORBELL_WORDS;
-        let mut word = map.slot(lane, sequence).word(part);
-        word = if is_bell { word } else { map.lane(lane).ended };
+        let slot = map.slot(lane, sequence + u64::from(is_bell & is_running));
+        let mut word = slot.word(if is_bell { part } else { ring::ORDERS });
+        let is_pinned = is_bell | (part == ORDERS) & is_running;
+        word = if is_pinned {
+            word
+        } else {
+            map.lane(lane).ended
+        };
         word = if index == 1 { map.board(0).0 } else { word };
         word = if index == 0 { map.request().0 } else { word };
         let is_expected = is_bell && lane == watch.expected;
