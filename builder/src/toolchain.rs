@@ -88,7 +88,12 @@ impl Toolchain {
         if self.version.contains("LLVM version: 22.") {
             // This pass drops the hints that turn generic accesses into `ld.shared` and `st.shared`.
             flags.push("-Cllvm-args=-opt-disable=drop-unnecessary-assumes".to_owned());
+            // This one copies a sum onto both sides of a thread's own branch, after which the
+            // assembler doubts that all threads have the same.
+            flags.push("-Cllvm-args=-enable-pre=false".to_owned());
         }
+        // A jump through a table takes as long as about five branches.
+        flags.push("-Cllvm-args=-min-jump-table-entries=16".to_owned());
         // This keeps apart the builds that `PERENNIAL_THREADS` makes different.
         flags.push(format!("--cfg=perennial_threads_{}", settings.threads));
         if settings.checked {
