@@ -186,7 +186,7 @@ pub mod flag {
     pub const LAST: u32 = 1 << 30;
     /// After: the next step has the same task, and all that comes between the two is either signals
     /// and then waits, or one send and one receive of 1 to [`SHORT`](super::Transfer::SHORT) words,
-    /// with no copies.
+    /// with no copies. Each of those is then the first or the second entry after its step's arguments.
     pub const DIRECT: u32 = 1 << 31;
 }
 
@@ -287,10 +287,8 @@ pub struct Transfer {
     pub slots: u32,
     /// Added to `slots` in odd epochs.
     pub odd: u32,
-    /// Bytes from one copy of the wire to the next.
-    pub pitch: u16,
-    /// Copies to send: one, or a multiple of [`Transfer::COPIES_AT_ONCE`].
-    pub copies: u16,
+    /// Bytes from one of the wire's [`COPIES`](Self::COPIES) to the next, or zero if it has one.
+    pub pitch: u32,
     /// Index of the first word in the stage.
     pub stage: u16,
     /// Words.
@@ -300,8 +298,8 @@ pub struct Transfer {
 impl Transfer {
     /// Words that a block of the usual size moves with a thread each.
     pub const SHORT: u32 = 256;
-    /// Copies that are sent in one round of a loop.
-    pub const COPIES_AT_ONCE: usize = 4;
+    /// Copies of a wire that has many readers, so that fewer of them poll each word.
+    pub const COPIES: usize = 4;
 }
 
 /// Fills in a part of a step that is known only when it runs.

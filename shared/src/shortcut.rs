@@ -1,6 +1,6 @@
 //! Chooses the shortest way from a step to the next. The device's `worker::chain` takes it.
 
-use crate::program::{After, Before, Frame, Link, Step, Transfer, action, flag};
+use crate::program::{After, Before, ENTRY_BYTES, Frame, Link, Step, Transfer, action, flag};
 
 /// Whether `transfers` are few enough, and short enough, for [`flag::DIRECT`].
 #[must_use]
@@ -11,7 +11,7 @@ pub fn is_short(transfers: &[Transfer]) -> bool {
 /// The same for transfers that are sent, which also have to have no copies.
 #[must_use]
 pub fn is_short_send(transfers: &[Transfer]) -> bool {
-    is_short(transfers) && transfers[0].copies == 1
+    is_short(transfers) && transfers[0].pitch == 0
 }
 
 /// The frame of `last`, given the action of the step after it and what comes `before` that, to which
@@ -50,7 +50,8 @@ pub fn join(last: Step, next: u32, before: &mut Before, are_short: bool) -> Fram
         };
         frame.link = Link::new(frame.link.size() as usize, chain);
     }
-    if is_same && (has_counters || has_wires && are_short) {
+    let sends_second = frame.offsets.later() - frame.offsets.lists() == ENTRY_BYTES as u32;
+    if is_same && (has_counters || has_wires && are_short && sends_second) {
         frame.after.0 |= flag::DIRECT;
     }
     frame
@@ -59,7 +60,7 @@ pub fn join(last: Step, next: u32, before: &mut Before, are_short: bool) -> Fram
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::program::Head;
+    use crate::program::{Head, Offsets};
 
     const TASK: u32 = 3;
     const UNCHAINED: u32 = Link::UNCHAINED as u32;
@@ -73,6 +74,7 @@ mod tests {
             },
             frame: Frame {
                 after: After(after),
+                offsets: Offsets::new(64, 80),
                 link: Link::new(96, Link::UNCHAINED),
                 ..Frame::default()
             },

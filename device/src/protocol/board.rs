@@ -24,7 +24,14 @@ impl Board {
         Notice(self.0.load_relaxed_gpu())
     }
 
-    /// Shows a queue as open, or as empty again. Toggles commute, so the two may land in any order.
+    /// Reads it if that `is_wanted`, with no branch, and else gives a blank notice.
+    #[inline(always)]
+    #[must_use]
+    pub fn read_if(self, is_wanted: bool) -> Notice {
+        Notice(self.0.reload_relaxed_gpu(is_wanted, 0))
+    }
+
+    /// Shows a queue as open, or as empty again.
     #[inline(always)]
     pub(super) fn toggle(self, lane: u32, urgent: bool) {
         self.0

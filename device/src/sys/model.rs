@@ -53,6 +53,8 @@ struct Execution {
     stale: usize,
     /// Whether loom has been told to take its first choice, and try no other.
     is_passing: bool,
+    /// Whether a look at the clock takes next to no time.
+    is_clock_slow: bool,
 }
 
 #[derive(Default)]
@@ -243,9 +245,24 @@ impl Shadow {
 
 /// Each thread's own clock, which moves on at every look.
 pub fn now() -> u64 {
+    let is_slow = EXECUTION.with_borrow(|execution| execution.is_clock_slow);
+    pass(if is_slow { 1 } else { LOOK_NS })
+}
+
+/// Keeps turns from running out of time, so that steps follow each other by their shortcuts.
+pub fn slow_the_clock() {
+    EXECUTION.with_borrow_mut(|execution| execution.is_clock_slow = true);
+}
+
+/// Makes this thread's turn run out of time all the same.
+pub fn use_up_turn() {
+    pass(LOOK_NS);
+}
+
+fn pass(ns: u64) -> u64 {
     SPINNER.with(|spinner| {
         let clock = &mut spinner.borrow_mut().clock;
-        *clock += LOOK_NS;
+        *clock += ns;
         *clock
     })
 }

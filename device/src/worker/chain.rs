@@ -11,7 +11,7 @@ use crate::abi::{Arguments, Task, Tasks, Visitor};
 use crate::sys;
 use crate::task::Block;
 use core::hint::cold_path;
-use perennial_shared::program::{Frame, Link, action, flag};
+use perennial_shared::program::{ENTRY_BYTES, Frame, Link, Step, Transfer, action, flag};
 use perennial_shared::view::View;
 
 /// What is known about a step once its tile has ended.
@@ -69,7 +69,10 @@ impl Chain<'_> {
         }
         let waiting = following.frame();
         step.send(frame, turn);
-        let ready = following.receive(waiting, turn);
+        let ready = turn.wait(
+            #[inline(always)]
+            |turn| following.receive(waiting, turn),
+        );
         self.arrive(next, ready).then_some(task)
     }
 }
@@ -108,15 +111,18 @@ impl Visitor for Chain<'_> {
     /// Each task has this loop to itself, which spares a run of its steps the jump through a table.
     #[inline(always)]
     unsafe fn visit<K: Task>(&mut self) {
+        // A task that both receives and sends has at least two views.
+        let may_relay = K::ARGUMENTS >= 2 * size_of::<View>();
+        let lists = (size_of::<Step>() + K::ARGUMENTS).next_multiple_of(ENTRY_BYTES) as u32;
         // Kept beside the cursor, so that a step's first loads wait for no addition.
         let mut address = self.turn.at.address();
         loop {
             let scratch = sys::arena().wrapping_add(scheduler_bytes(sys::THREADS));
-            // SAFETY: the step is in the window. The planner laid out its arguments for this task,
-            // and ordered this tile against every other that touches its regions. The arena has
-            // room for the scratch.
+            // SAFETY: the step is in the window.
+            let step = unsafe { Current::from(address) };
+            // SAFETY: the planner laid out its arguments for this task, and ordered this tile against
+            // every other that touches its regions. The arena has room for the scratch.
             unsafe {
-                let step = Current::from(address);
                 let head = step.head();
                 let mut block = Block::new(head.tile, head.tiles, self.turn.iteration);
                 let arguments =
@@ -126,17 +132,14 @@ impl Visitor for Chain<'_> {
                     self.turn.report(head.place, head.tile);
                 });
                 block.end();
-                let is_early = self.turn.is_early();
-                // This load is under way during the barrier.
-                self.frame = step.frame();
-                self.has_time = sys::sync_all(is_early);
             }
-            let Frame {
-                after,
-                offsets,
-                link,
-                ..
-            } = self.frame;
+            let is_early = self.turn.is_early();
+            // These loads are under way during the barrier. `out` means something only on a direct link.
+            self.frame = step.frame();
+            let (out, bank): (Transfer, _) = (step.entry(lists, 1), turn::bank());
+            self.has_time = sys::sync_all(is_early);
+
+            let Frame { after, link, .. } = self.frame;
             let next = self.turn.at.plus(link.0);
             if self.has_time & next.is_shown() {
                 self.turn.at = next;
@@ -144,23 +147,24 @@ impl Visitor for Chain<'_> {
                 continue;
             }
             let next = self.turn.at.plus(link.size());
-            if !(self.has_time & (after.0 & flag::DIRECT != 0) & next.is_shown()) {
-                return;
-            }
-            // SAFETY: both are in the window.
-            let (step, following) = unsafe {
-                let step = Current::from(address);
-                address = address.wrapping_add(link.size() as usize);
-                (step, Current::from(address))
-            };
-            // A task that both receives and sends has at least two views.
-            let ready = if K::ARGUMENTS < 2 * size_of::<View>() || after.sends() == 0 {
+            let is_direct = self.has_time & (after.0 & flag::DIRECT != 0) & next.is_shown();
+            address = address.wrapping_add(link.size() as usize);
+            // SAFETY: it is read only on a direct link, which leads to a step in the window.
+            let following = unsafe { Current::from(address) };
+            let ready = if may_relay & is_direct & (after.sends() != 0) {
+                transfer::send_short(out, bank, self.turn);
+                self.turn.wait(
+                    #[inline(always)]
+                    |turn| transfer::receive_short(following.entry(lists, 0), bank, turn),
+                )
+            } else if is_direct {
                 step.signal(self.frame, self.turn);
-                following.await_counters(following.frame(), self.turn)
+                self.turn.wait(
+                    #[inline(always)]
+                    |turn| following.await_counters(following.frame(), turn),
+                )
             } else {
-                // Steps of one task have their lists at the same place.
-                let back = following.entry(offsets.lists(), 0);
-                transfer::exchange(step.entry(offsets.later(), 0), back, self.turn)
+                return;
             };
             if !self.arrive(next, ready) {
                 return;

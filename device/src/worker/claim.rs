@@ -108,15 +108,16 @@ pub(super) fn choose(map: &Map, local: &mut Local, last: Outcome, awaited: Notic
 /// Whether a block that has one claim would choose it again, which it need not stop to do.
 ///
 /// # Safety
-/// This thread has the block's state to itself.
+/// This thread has the block's state and `blank_board` to itself.
 #[inline(always)]
-pub(super) unsafe fn is_undisturbed(map: &Map, state: *mut State) -> bool {
+pub(super) unsafe fn is_undisturbed(map: &Map, local: *mut Local) -> bool {
     // SAFETY: by the contract.
-    let state = unsafe { &mut *state };
+    let (state, blank_board) = unsafe { (&mut (*local).state, &mut (*local).blank_board) };
+    let board = map.board(state.partition);
     // A lent block has a second board.
-    let is_quiet = state.lent == 0 && map.board(state.partition).read().is_blank(map.launch().id);
-    if is_quiet {
-        state.fair_at = sys::ticks();
+    let is_quiet = state.lent == 0 && board.read().0 == 0;
+    if is_quiet || *blank_board != 0 {
+        (state.fair_at, *blank_board) = (sys::ticks(), board.0.address());
     }
     is_quiet
 }

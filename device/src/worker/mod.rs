@@ -44,6 +44,8 @@ pub struct Local {
     current: u32,
     /// How many more times a wait polls. It is zero if the block has something else to turn to.
     patience: u32,
+    /// The board, once the block has found it blank with that claim alone, and until then zero.
+    blank_board: u64,
     /// That claim's image and bank, and where it tells the host what it is doing.
     image: u64,
     bank: u64,
@@ -64,6 +66,7 @@ impl Local {
         let job = self.state.claims[claim as usize % CLAIMS].job;
         (self.current, self.image, self.bank) = (claim, job.image, job.bank);
         self.patience = if is_alone { sys::PATIENCE } else { 0 };
+        self.blank_board = 0;
         self.status = claim::status(map, claim).address();
         self.window.turn_to(job.plan);
         RUN

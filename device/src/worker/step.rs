@@ -122,11 +122,18 @@ impl Current {
             self.trace(turn, |mark| mark.arrived = sys::now());
         }
         patch::apply_early(self, before, offsets.lists(), turn.thread);
-        let mut ready = self.await_counters(frame, turn);
-        if before.receives() != 0 {
-            cold_path();
-            ready &= self.receive(frame, turn);
-        }
+        let ready = before.waits() | before.receives() == 0
+            || turn.wait(
+                #[inline(always)]
+                |turn| {
+                    let mut ready = self.await_counters(frame, turn);
+                    if before.receives() != 0 {
+                        cold_path();
+                        ready &= self.receive(frame, turn);
+                    }
+                    ready
+                },
+            );
         if sys::sync_all(ready) {
             return true;
         }

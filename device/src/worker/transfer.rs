@@ -10,8 +10,8 @@ use perennial_shared::program::Transfer;
 
 /// The address of the transfer's first slot in this epoch.
 #[inline(always)]
-fn slots(transfer: Transfer, epoch: u32) -> u64 {
-    turn::bank() + u64::from(transfer.slots + (epoch & 1) * transfer.odd)
+fn slots(transfer: Transfer, bank: u64, epoch: u32) -> u64 {
+    bank + u64::from(transfer.slots + (epoch & 1) * transfer.odd)
 }
 
 #[inline(always)]
@@ -20,27 +20,18 @@ fn slot(slots: u64, word: u32) -> Tagged {
     Tagged(unsafe { Word::at(slots + 8 * u64::from(word)) })
 }
 
-/// This thread's first word of a transfer. Words are shared out by their place in the stage, so
-/// that several short transfers are sent by different warps.
-#[inline(always)]
-#[allow(clippy::modulo_one, reason = "on the CPU a block is one thread")]
-fn first_word(transfer: Transfer, thread: u32) -> u32 {
-    const WHOLE_BLOCKS: u32 = (STAGE_BYTES as u32).next_multiple_of(sys::THREADS);
-    (thread + WHOLE_BLOCKS - u32::from(transfer.stage)) % sys::THREADS
-}
-
 /// Where in the stage the transfer's `word` is received.
 #[inline(always)]
 fn inbox(transfer: Transfer, word: u32) -> *mut u32 {
     stage().wrapping_add(usize::from(transfer.stage) + word as usize)
 }
 
-/// Both ends of a direct link: [`send`] and then [`receive`], for one transfer each, which is
-/// therefore at the start of its half of the stage.
+const _: () = assert!(Transfer::SHORT.next_multiple_of(sys::THREADS) as usize <= STAGE_BYTES / 4);
+
+/// [`send`] for a direct link's one transfer, which is therefore at the start of its half of the stage.
 #[inline(always)]
-pub(super) fn exchange(out: Transfer, back: Transfer, &Turn { epoch, thread, .. }: &Turn) -> bool {
-    const { assert!(Transfer::SHORT.next_multiple_of(sys::THREADS) as usize <= STAGE_BYTES / 4) };
-    let (to, from, mut ready) = (slots(out, epoch), slots(back, epoch), true);
+pub(super) fn send_short(out: Transfer, bank: u64, &Turn { epoch, thread, .. }: &Turn) {
+    let to = slots(out, bank, epoch);
     sys::rounds(Transfer::SHORT, |first| {
         let word = first + thread;
         // SAFETY: the stage has room for these rounds, as asserted, and no task is running.
@@ -49,6 +40,12 @@ pub(super) fn exchange(out: Transfer, back: Transfer, &Turn { epoch, thread, .. 
             slot(to, word).send(epoch, data);
         }
     });
+}
+
+/// The same for [`receive`].
+#[inline(always)]
+pub(super) fn receive_short(back: Transfer, bank: u64, &Turn { epoch, thread, .. }: &Turn) -> bool {
+    let (from, mut ready) = (slots(back, bank, epoch), true);
     // The remainder changes nothing, but shows that this takes one round.
     let last = u32::from(back.words).wrapping_sub(1) % Transfer::SHORT;
     sys::rounds(last + 1, |first| {
@@ -60,56 +57,80 @@ pub(super) fn exchange(out: Transfer, back: Transfer, &Turn { epoch, thread, .. 
             (tag, data) = wire::unpack(slot.read());
             tag == epoch
         });
-        // SAFETY: as above.
+        // SAFETY: the stage has room for these rounds, as asserted, and no task is running.
         unsafe { stage().add(word as usize).write(data) };
     });
     ready
 }
 
+/// Pair `index` of `count` transfers, which `nth` gives, and the words of the longer. One that is left
+/// over is paired with an empty one.
+#[inline(always)]
+fn pair(index: u32, count: u32, nth: &impl Fn(u32) -> Transfer) -> ([Transfer; 2], u32) {
+    let (one, mut other) = (nth(2 * index), nth((2 * index + 1).min(count - 1)));
+    if 2 * index + 1 == count {
+        other.words = 0;
+    }
+    ([one, other], one.words.max(other.words).into())
+}
+
 /// Waits a little for this thread's words of `count` transfers, which `nth` gives, and says whether
-/// they came. A barrier comes next.
+/// they came. There is at least one, and a barrier comes next.
 #[inline(always)]
 pub(super) fn receive(count: u32, nth: impl Fn(u32) -> Transfer, turn: &Turn) -> bool {
+    const DEPTH: u32 = 4;
+    let (first, longer) = pair(0, count, &nth);
+    if (count <= 2) & (longer <= sys::THREADS) {
+        return receive_round::<2>(first, turn.thread, turn.epoch);
+    }
     let mut ready = true;
-    sys::serially(count.div_ceil(2), |pair| {
-        let (one, mut other) = (nth(2 * pair), nth((2 * pair + 1).min(count - 1)));
-        if 2 * pair + 1 == count {
-            other.words = 0;
-        }
-        ready &= receive_two([one, other], turn);
-    });
+    sys::serially(
+        count.div_ceil(2),
+        #[inline(always)]
+        |index| {
+            let (pair, longer) = pair(index, count, &nth);
+            sys::rounds(
+                longer.div_ceil(DEPTH),
+                #[inline(always)]
+                |round| {
+                    let first = round * DEPTH + turn.thread;
+                    ready &= receive_round::<{ 2 * DEPTH as usize }>(pair, first, turn.epoch);
+                },
+            );
+        },
+    );
     ready
 }
 
-/// A thread asks for several words of each at once, which costs one trip to memory.
+/// Asks for `N` words at once, which costs one trip to memory: half of them of each transfer, from
+/// word `first` on, a block apart.
 #[inline(always)]
-fn receive_two(transfers: [Transfer; 2], &Turn { epoch, thread, .. }: &Turn) -> bool {
-    const DEPTH: usize = 4;
-    let slots = transfers.map(|transfer| slots(transfer, epoch));
-    let (longer, mut ready) = (transfers[0].words.max(transfers[1].words), true);
-    sys::rounds(u32::from(longer).div_ceil(DEPTH as u32), |round| {
-        let first = round * DEPTH as u32 + thread;
-        let word = |k: usize| (k % DEPTH) as u32 * sys::THREADS;
-        let exists = |k: usize| first + word(k) < transfers[k / DEPTH].words.into();
-        // A word past the end has the right tag from the start, so it is never asked for.
-        let mut words: [u64; 2 * DEPTH] = from_fn(|k| wire::pack(epoch ^ u32::from(exists(k)), 0));
-        ready &= turn::spin_warp(|| {
+fn receive_round<const N: usize>(transfers: [Transfer; 2], first: u32, epoch: u32) -> bool {
+    let slots = transfers.map(|transfer| slots(transfer, turn::bank(), epoch));
+    let (half, word) = (
+        |k: usize| k / (N / 2),
+        |k: usize| (k % (N / 2)) as u32 * sys::THREADS,
+    );
+    let exists = |k: usize| first + word(k) < transfers[half(k)].words.into();
+    // A word past the end has the right tag from the start, so it is never asked for.
+    let mut words: [u64; N] = from_fn(|k| wire::pack(epoch ^ u32::from(exists(k)), 0));
+    let ready = turn::spin_warp(
+        #[inline(always)]
+        || {
             words = from_fn(|k| {
-                slot(slots[k / DEPTH] + 8 * u64::from(first), word(k)).refresh(words[k], epoch)
+                slot(slots[half(k)] + 8 * u64::from(first), word(k)).refresh(words[k], epoch)
             });
-            words
-                .iter()
-                .fold(0, |stale, &word| stale | wire::unpack(word).0 ^ epoch)
-                == 0
-        });
-        let _: [(); 2 * DEPTH] = from_fn(|k| {
-            if exists(k) {
-                let to = inbox(transfers[k / DEPTH], first).wrapping_add(word(k) as usize);
-                // SAFETY: the planner keeps within the stage, which no task is reading now, and each
-                // thread has its own words.
-                unsafe { to.write(wire::unpack(words[k]).1) };
-            }
-        });
+            let stale = |stale, &word| stale | wire::unpack(word).0 ^ epoch;
+            words.iter().fold(0, stale) == 0
+        },
+    );
+    let _: [(); N] = from_fn(|k| {
+        if exists(k) {
+            let to = inbox(transfers[half(k)], first).wrapping_add(word(k) as usize);
+            // SAFETY: the planner keeps within the stage, which no task is reading now, and each
+            // thread has its own words.
+            unsafe { to.write(wire::unpack(words[k]).1) };
+        }
     });
     ready
 }
@@ -119,26 +140,41 @@ fn receive_two(transfers: [Transfer; 2], &Turn { epoch, thread, .. }: &Turn) -> 
 #[inline(always)]
 pub(super) fn send(count: u32, nth: impl Fn(u32) -> Transfer, turn: &Turn) {
     let &Turn { epoch, thread, .. } = turn;
-    sys::serially(count, |index| {
-        let transfer = nth(index);
-        let (slots, pitch) = (slots(transfer, epoch), u32::from(transfer.pitch));
-        sys::each_from(
-            first_word(transfer, thread),
-            transfer.words.into(),
-            |word| {
-                let data = take(transfer, word);
-                let send =
-                    |copy: u32| slot(slots + u64::from(copy * pitch), word).send(epoch, data);
-                if transfer.copies == 1 {
-                    return send(0);
-                }
-                const AT_ONCE: usize = Transfer::COPIES_AT_ONCE;
-                sys::serially(u32::from(transfer.copies) / AT_ONCE as u32, |round| {
-                    let _: [(); AT_ONCE] = from_fn(|k| send(round * AT_ONCE as u32 + k as u32));
-                });
-            },
-        );
-    });
+    sys::serially(
+        count.div_ceil(2),
+        #[inline(always)]
+        |index| {
+            let (pair, longer) = pair(index, count, &nth);
+            let slots = pair.map(|transfer| slots(transfer, turn::bank(), epoch));
+            sys::rounds(
+                longer,
+                #[inline(always)]
+                |first| {
+                    let word = first + thread;
+                    let taken =
+                        |k: usize| (word < pair[k].words.into()).then(|| take(pair[k], word));
+                    let data = [taken(0), taken(1)];
+                    let put = |k: usize| {
+                        if let Some(data) = data[k] {
+                            send_word(slot(slots[k], word), pair[k].pitch, epoch, data);
+                        }
+                    };
+                    put(0);
+                    put(1);
+                },
+            );
+        },
+    );
+}
+
+/// Sends `data` to `first`, and to the wire's other copies if it has a `pitch`.
+#[inline(always)]
+fn send_word(first: Tagged, pitch: u32, epoch: u32, data: u32) {
+    first.send(epoch, data);
+    if pitch != 0 {
+        let copy = |k: usize| slot(first.0.address() + u64::from((k as u32 + 1) * pitch), 0);
+        let _: [(); Transfer::COPIES - 1] = from_fn(|k| copy(k).send(epoch, data));
+    }
 }
 
 /// Takes a word that is to be sent out of the stage.

@@ -2,29 +2,12 @@
 
 use super::window::Cursor;
 use super::{Local, Position, claim, local, map, position};
+use crate::protocol::board::Board;
 use crate::sys::{self, Word};
 use perennial_shared::block::{CLAIMS, Claim, Place};
 
-/// How long a block runs steps before it looks at its board again: on average, and at most.
-const TURN_NS: u32 = 1 << 14;
-const LONGEST_NS: u32 = 3 * TURN_NS / 2;
-
-const fn ticks_in(ns: u32) -> u32 {
-    ns * sys::TICKS_PER_US / 1024
-}
-
-/// [`Turn::began`] for a turn that is to end in `ns`.
-#[inline(always)]
-fn ending_in(ns: u32) -> u32 {
-    sys::ticks().wrapping_sub(ticks_in(LONGEST_NS - ns))
-}
-
-/// The time to the first multiple of [`TURN_NS`] that is over half of one away. Blocks that wait for
-/// each other at every step then pause together, and not each in its turn while the rest wait.
-#[inline(always)]
-fn time_to_the_beat() -> u32 {
-    LONGEST_NS - (sys::now() as u32).wrapping_add(TURN_NS / 2) % TURN_NS
-}
+/// How long a block runs steps before it looks at its board again.
+const TURN_TICKS: u32 = 16 * sys::TICKS_PER_US;
 
 /// [`Place::resume`] of a step that has begun to wait.
 pub(super) const WAITING: u32 = 1;
@@ -55,7 +38,7 @@ pub(super) struct Turn {
     pub iteration: u32,
     /// This thread, which is slow to ask for.
     pub thread: u32,
-    /// The tick at which the turn would have begun, were it the longest.
+    /// The tick at which the block last looked at its board.
     began: u32,
     status: Word,
 }
@@ -110,7 +93,7 @@ impl Turn {
             epoch: place.epoch,
             iteration: place.iteration,
             thread,
-            began: ending_in(TURN_NS),
+            began: sys::ticks(),
             status,
         }
     }
@@ -125,7 +108,23 @@ impl Turn {
     /// This thread's vote at that barrier.
     #[inline(always)]
     pub fn is_early(&self) -> bool {
-        sys::ticks().wrapping_sub(self.began) < ticks_in(LONGEST_NS)
+        sys::ticks().wrapping_sub(self.began) < TURN_TICKS
+    }
+
+    /// Calls `poll`, which waits for other blocks, and says whether this warp is ready to go on.
+    ///
+    /// A board that was blank is read meanwhile, at no cost in time (rule 4). If it still is, that
+    /// renews the turn. If not, the wait gives up.
+    #[inline(always)]
+    pub fn wait(&mut self, poll: impl FnOnce(&Self) -> bool) -> bool {
+        // SAFETY: it is written only between barriers, and is read only if it is a board.
+        let board = unsafe { Word::at((*local()).blank_board) };
+        let is_watched = board.address() != 0;
+        let notice = Board(board).read_if(is_watched & (self.thread >= sys::THREADS - sys::WARP));
+        if is_watched {
+            self.began = sys::ticks();
+        }
+        poll(self) & sys::warp_all(notice.0 == 0)
     }
 
     /// Tells the host where the claim is. `place` is a step's offset plus a status.
@@ -147,11 +146,10 @@ impl Turn {
         // SAFETY: the patience is written only inside `decide`. No task is running, and no other
         // thread reads what the first one writes.
         let goes_on = unsafe {
-            (*local).patience != 0
-                && (!sys::is_first() || claim::is_undisturbed(&map(), &raw mut (*local).state))
+            (*local).patience != 0 && (!sys::is_first() || claim::is_undisturbed(&map(), local))
         };
         if sys::vote(goes_on) {
-            self.began = ending_in(time_to_the_beat());
+            self.began = sys::ticks();
             return true;
         }
         if sys::is_first() {

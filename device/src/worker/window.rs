@@ -14,7 +14,11 @@ pub(super) struct Window {
     /// The plan that it shows, and from which offset.
     plan: u32,
     start: u32,
+    /// That plan's [`Header::staged`], or [`UNREAD`].
+    staged: u32,
 }
+
+const UNREAD: u32 = u32::MAX;
 
 impl Window {
     /// Makes it show nothing, unless it shows `plan`.
@@ -29,7 +33,7 @@ impl Window {
     #[inline(always)]
     pub fn forget(&mut self) {
         // No offset is near this, as an image is under 2 GiB.
-        self.start = 1 << 31;
+        (self.start, self.staged) = (1 << 31, UNREAD);
     }
 }
 
@@ -85,7 +89,10 @@ impl Cursor {
         unsafe {
             let image = (*local).image as *const u8;
             let from = image.add(offset as usize).cast::<Quad>();
-            let bits = (*image.cast::<Header>()).staged as usize;
+            let bits = match (*local).window.staged {
+                UNREAD => (*image.cast::<Header>()).staged as usize,
+                known => known as usize,
+            };
             let to = Self(0).address().cast::<Quad>();
             sys::sync_threads();
             // Both loads leave before either store waits for one.
@@ -110,7 +117,7 @@ impl Cursor {
                 }
             });
             if sys::is_first() {
-                (*local).window.start = offset;
+                ((*local).window.start, (*local).window.staged) = (offset, bits as u32);
             }
         }
         sys::sync_threads();

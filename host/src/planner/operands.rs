@@ -374,11 +374,9 @@ impl<'a> Operands<'a> {
         };
         let transfer = Transfer {
             slots: version.slots
-                + (2 * (area.start * area.element + start) + copy * usize::from(version.pitch))
-                    as u32,
+                + (2 * (area.start * area.element + start) + copy * version.pitch as usize) as u32,
             odd: version.odd,
             pitch: version.pitch,
-            copies: version.copies as u16,
             stage: *staged as u16 / 4,
             words: (end - start) as u16 / 4,
         };

@@ -9,8 +9,7 @@ use perennial_shared::program::Transfer;
 use rustc_hash::FxHashMap;
 
 /// Readers of one word above which they are spread over several copies of it.
-const READERS_A_COPY: usize = 8;
-const MOST_COPIES: usize = 16;
+const MOST_READERS: u32 = 64;
 
 /// What one node writes to one wire. Each has slots of its own, so none is reused within an epoch.
 pub(super) struct Version {
@@ -21,7 +20,7 @@ pub(super) struct Version {
     pub copies: usize,
     /// Offset in the bank of the slots, and bytes to the next copy and to those of odd epochs.
     pub slots: u32,
-    pub pitch: u16,
+    pub pitch: u32,
     pub odd: u32,
 }
 
@@ -62,14 +61,9 @@ impl Wires {
                     let version: u32 = *latest
                         .get(&area.source.id())
                         .ok_or_else(|| context.error(entry.node, problem))?;
-                    if matches!(area.tiling, Tiling::Whole) && area.is_all_of_source() {
-                        let copies = &mut wires.versions[version as usize].copies;
-                        let wanted = entry.tiles as usize / READERS_A_COPY;
-                        if wanted > 1 {
-                            *copies = wanted
-                                .next_multiple_of(Transfer::COPIES_AT_ONCE)
-                                .clamp(*copies, MOST_COPIES);
-                        }
+                    let is_whole = matches!(area.tiling, Tiling::Whole) && area.is_all_of_source();
+                    if is_whole && entry.tiles > MOST_READERS {
+                        wires.versions[version as usize].copies = Transfer::COPIES;
                     }
                     versions.push(version);
                 } else {
@@ -127,12 +121,11 @@ impl Wires {
             wires.arguments.push(versions);
         }
         for version in &mut wires.versions {
-            // A wire with several copies is read whole, so it is small enough for the pitch.
             let bytes = (8 * version.words).next_multiple_of(128);
             let epoch_bytes = bytes * version.copies;
             let epochs = if body.role == Role::Loop { 2 } else { 1 };
             version.slots = context.reserve(epoch_bytes * epochs, 128)?;
-            version.pitch = if version.copies > 1 { bytes as u16 } else { 0 };
+            version.pitch = if version.copies > 1 { bytes as u32 } else { 0 };
             version.odd = (epoch_bytes * (epochs - 1)) as u32;
             if context.options.first_epoch != 0 {
                 for offset in (0..epoch_bytes * epochs).step_by(8) {

@@ -2,7 +2,7 @@
 
 use super::image::{Act, Body, Image};
 use super::rig::Rig;
-use super::{Memory, controls, data, wait};
+use super::{Data, Memory, controls, data, wait};
 use crate::protocol::channel::Channel;
 use crate::protocol::pool::Pool;
 use crate::protocol::ring::flag;
@@ -78,6 +78,39 @@ fn loom_wire_slot_is_reused_behind_a_return_wire() {
 #[test]
 fn loom_wire_slot_is_reused_behind_a_credit() {
     wire_loop(Return::Credit);
+}
+
+/// Two blocks trade words three times, by the general link and then by direct ones, while the host
+/// asks the kernel to leave.
+#[test]
+fn loom_wires_survive_a_wait_that_gives_up() {
+    check(1, 0, || {
+        model::slow_the_clock();
+        let (rig, results) = (Rig::new(&[0, 1]), data::<2>());
+        // SAFETY: the first half of the stage is what a step has received, and the second what it sends.
+        let (got, give) = unsafe {
+            (
+                || *worker::stage(),
+                |word: u32| *worker::stage().add(STAGE_BYTES / 4) = word,
+            )
+        };
+        let first: Body<'_> = &|block, _| give(block.index() + 1);
+        let relay: Body<'_> = &|block, _| give(10 * got() + block.index() + 1);
+        let last: Body<'_> = &|block, _| results[block.index() as usize].set(got());
+        let strand = |out: u32, back: u32| {
+            [
+                Act::task(first).send(out),
+                Act::task(relay).receive(back).send(out + 16),
+                Act::task(relay).receive(back + 16).send(out + 32),
+                Act::task(last).receive(back + 32),
+            ]
+        };
+        let image = Image::new().item(0, &strand(FORTH, BACK));
+        let plan = image.item(1, &strand(BACK, FORTH)).load(1);
+        rig.submit(0, 1, &plan, 0);
+        rig.run(2, Some(&|| rig.ask_to_leave(1)));
+        assert_eq!(results.each_ref().map(Data::get), [212, 121]);
+    });
 }
 
 /// A parent spawns a child, which spawns another, in each of `epochs` submissions. The children run

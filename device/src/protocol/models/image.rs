@@ -67,7 +67,6 @@ fn transfer(slots: u32) -> Transfer {
     Transfer {
         slots,
         odd: 8,
-        copies: 1,
         words: 1,
         ..Transfer::default()
     }
@@ -135,7 +134,10 @@ impl<'a> Act<'a> {
     }
 
     fn bytes(&self, offset: usize, is_last: bool) -> Vec<u8> {
-        let operands = [&self.operands, bytes_of(&self.span)].concat();
+        let mut operands = [&self.operands, bytes_of(&self.span)].concat();
+        if self.action < action::NONE && self.flags == 0 {
+            operands.resize(Closures::ARGUMENTS, 0);
+        }
         let first = [cast_slice::<_, u8>(&self.waits), cast_slice(&self.receives)].concat();
         let second = [cast_slice::<_, u8>(&self.sends), cast_slice(&self.signals)].concat();
         let lists = size_of::<Step>() + operands.len();

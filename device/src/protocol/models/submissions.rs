@@ -229,6 +229,39 @@ fn loom_urgent_work_overtakes_at_the_next_tile() {
     overtake(flag::URGENT);
 }
 
+/// The same within one turn, once it has been renewed. The last step has the block to itself.
+fn overtake_at_a_wait(waits: bool) {
+    check(1, 1, move || {
+        model::slow_the_clock();
+        let (rig, log) = (Rig::new(&[0]), RefCell::new(Vec::new()));
+        let note: Body<'_> = &|_, _| log.borrow_mut().push(1);
+        let hurried = Image::new().item(0, &[Act::task(note)]).load(2);
+        let hurry: Body<'_> = &|_, _| {
+            rig.submit(1, 1, &hurried, flag::URGENT);
+            wait(|| rig.map.board(0).read().open() & 2 != 0);
+        };
+        let last: Body<'_> = &|_, _| log.borrow_mut().push(0);
+        let acts = [
+            Act::task(&|_, _| model::use_up_turn()),
+            Act::task(hurry).signal(FORTH),
+            if waits {
+                Act::task(last).wait(FORTH, 1, 0)
+            } else {
+                Act::task(last)
+            },
+        ];
+        let plan = Image::new().item(0, &acts).load(1);
+        rig.submit(0, 1, &plan, 0);
+        rig.run(1, None);
+        assert_eq!(*log.borrow(), [1, 0], "not overtaken");
+    });
+}
+
+#[test]
+fn loom_urgent_work_overtakes_at_the_next_wait() {
+    overtake_at_a_wait(true);
+}
+
 /// The default partition's one block cannot finish a pair alone. The other has work of its own.
 fn lending(lends: bool) {
     check(1, 1, move || {
@@ -372,6 +405,7 @@ controls! {
     loom_control_repeat_without_release: "Causality" = repeats(Command::Run, Some(Half::Release));
     loom_control_lanes_without_after_list: "Causality" = across_lanes(0);
     loom_control_overtaking_without_urgency: "not overtaken" = overtake(0);
+    loom_control_overtaking_without_a_wait: "not overtaken" = overtake_at_a_wait(false);
     loom_control_more_strands_than_blocks: "stuck" = lending(false);
     loom_control_release_that_publishes_no_cancel: "ran after a failure" =
         failure(0, flag::BRIEF, Some(Half::Release));
