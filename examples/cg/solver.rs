@@ -6,6 +6,7 @@ use crate::order;
 use crate::tasks::{self, Sheet, Slot, State, Sums};
 use anyhow::{Result, bail};
 use perennial::{Buffer, Graph, Plan, Region, Runtime, Wire, limits};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 /// How far the true residual may be above the tolerance, which the updated residual has met.
@@ -130,12 +131,12 @@ impl<'p> Solver<'p> {
         graph
     }
 
-    /// Adds `count` iterations. Those after the stop change nothing.
-    pub fn iterate(&self, graph: &mut Graph, count: u32) {
+    /// Adds the iterations with these `numbers`. Those after the stop change nothing.
+    pub fn iterate(&self, graph: &mut Graph, numbers: Range<u32>) {
         let Tiling {
             rows, pitch, reach, ..
         } = self.tiling;
-        for (w, sums) in self.exchanges.iter().cycle().take(count as usize) {
+        for (w, sums) in numbers.map(|number| &self.exchanges[number as usize % 2]) {
             graph.add(tasks::multiply(
                 self.sheets.read(),
                 self.u.chunks(pitch).read(),
@@ -162,8 +163,10 @@ impl<'p> Solver<'p> {
         let mut graph = self.start();
         graph.add(check.clone());
         graph.repeat_while(&self.running, self.problem.most / batch + 1, |body| {
-            self.iterate(body, batch);
+            // The answer travels to the other blocks during the last iteration.
+            self.iterate(body, 0..batch - 1);
             body.add(check);
+            self.iterate(body, batch - 1..batch);
         });
         graph
     }
