@@ -2,7 +2,7 @@
 
 use crate::rig::{MS, Rig, assert_all, assert_says, builder, cases, sized, until};
 use crate::soak::memory;
-use crate::tasks::{add, expect, mix, put_late, step};
+use crate::tasks::{add, count, expect, mix, put_late, put_slowly, step};
 use perennial::{Backend, Error, Graph, Param, Result, Runtime};
 use std::time::{Duration, Instant};
 
@@ -20,6 +20,8 @@ cases!(
     starts_and_stops_do_not_lock_up,
     submissions_race_the_parking,
     a_busy_kernel_leaves_within_its_limit_and_goes_on,
+    a_display_watchdog_sets_a_limit,
+    atomics_on_pinned_memory_need_nothing_of_the_host,
     a_timeout_names_what_runs_and_what_waits,
 );
 
@@ -84,7 +86,7 @@ fn rewritten_data_is_never_stale_even_if_a_warp_is_late(backend: Backend) -> Res
         let cost = Duration::from_micros(cost);
         let plan = rig.plan_of(|graph| {
             graph.repeat(iterations, |body| {
-                body.add(put_late(x.chunks(512).write(), 1, late, 3000))
+                body.add(put_slowly(x.chunks(512).write(), 1, late, 500))
                     .cost(cost);
                 body.add(expect(x.read(), 1)).tiles(tiles).cost(cost);
             });
@@ -267,6 +269,25 @@ fn a_busy_kernel_leaves_within_its_limit_and_goes_on(backend: Backend) -> Result
     let busy = rig.busy()?;
     until(|| rig.launches() > 5);
     busy.finish()
+}
+
+fn a_display_watchdog_sets_a_limit(backend: Backend) -> Result<()> {
+    let patient = builder(backend).park_after(None);
+    let rig = Rig::of(patient.max_residency(Duration::MAX).as_if_on_a_display())?;
+    let (busy, launches) = (rig.busy()?, rig.launches());
+    until(|| rig.launches() > launches);
+    busy.finish()
+}
+
+fn atomics_on_pinned_memory_need_nothing_of_the_host(backend: Backend) -> Result<()> {
+    let rig = Rig::new(backend)?;
+    let total = rig.pinned(1)?;
+    let plan = rig.plan_of(|graph| _ = graph.add(count(total.atomic(), 100)).tiles(64))?;
+    plan.submit()?.wait()?;
+    total.view_mut(|total| total[0] *= 2)?;
+    plan.submit()?.wait()?;
+    assert_all(&total, 3 * 6400);
+    Ok(())
 }
 
 fn a_timeout_names_what_runs_and_what_waits(backend: Backend) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The tasks of the runtime's tests. This file is compiled for both the GPU and the CPU.
 
 use perennial::task;
-use perennial::task::{Block, In, InOut, Out, Scratch};
+use perennial::task::{Atomic, Block, In, InOut, Out, Scratch};
 
 /// A result that shows each step, and their order.
 #[inline(always)]
@@ -47,6 +47,24 @@ pub fn put_late(block: &mut Block, out: Out<u32>, value: u32, late: u32, ns: u32
         // SAFETY: the index is in the tile's region, and each is given to one thread.
         unsafe { out.as_ptr().add(i).write(value) };
     });
+}
+
+/// As `put_late`, but with no barrier of its own. The late thread first takes `steps` steps.
+#[task]
+pub fn put_slowly(block: &mut Block, out: Out<u32>, value: u32, late: u32, steps: u32) {
+    let value = value + block.iteration();
+    block.fill(out, |i| {
+        let steps = if i == late as usize { steps } else { 0 };
+        // It is never zero, which the compiler cannot tell.
+        let x = (0..steps).fold(1, |x: u32, _| x.wrapping_mul(31).rotate_left(7));
+        value * u32::from(x != 0)
+    });
+}
+
+/// Adds one to `total` `times` times.
+#[task]
+pub fn count(block: &mut Block, total: Atomic<u32>, times: u32) {
+    block.for_each(0..times as usize, |lane, _| _ = total.add(lane, 0, 1));
 }
 
 /// Fails unless all of `x` is `value + iteration`.
@@ -109,4 +127,4 @@ pub fn roomy(block: &mut Block, out: Out<u32>, scratch: Scratch<u32, 1024>) {
     block.fill(out, |i| scratch[i % 1024]);
 }
 
-perennial::module!(pub RUNTIME: put, step, checked_step, add, put_late, expect, fail, wild, heavy, roomy);
+perennial::module!(pub RUNTIME: put, step, checked_step, add, put_late, put_slowly, count, expect, fail, wild, heavy, roomy);

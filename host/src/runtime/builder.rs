@@ -35,6 +35,7 @@ pub struct Builder {
     pub(super) ring: usize,
     serial: bool,
     pub(super) first_count: u32,
+    has_watchdog: bool,
 }
 
 impl Builder {
@@ -52,6 +53,7 @@ impl Builder {
             serial: std::env::var_os("PERENNIAL_SERIAL")
                 .is_some_and(|value| !value.is_empty() && value != "0"),
             first_count: 0,
+            has_watchdog: false,
         }
     }
 
@@ -130,6 +132,15 @@ impl Builder {
         }
     }
 
+    /// Acts as on a GPU that has a display watchdog, to test that on one that has none.
+    #[doc(hidden)]
+    pub fn as_if_on_a_display(self) -> Self {
+        Self {
+            has_watchdog: true,
+            ..self
+        }
+    }
+
     /// Loads the module. The kernel is not launched until there is work.
     ///
     /// # Errors
@@ -165,7 +176,7 @@ impl Builder {
             return Err(Error::Config("a runtime has at least one block".into()));
         }
         let partitions = partition::resolve(&self.partitions, info.blocks)?;
-        if opened.has_watchdog {
+        if opened.has_watchdog || self.has_watchdog {
             self.max_residency = Some(
                 self.max_residency
                     .map_or(WATCHDOG_RESIDENCY, |limit| limit.min(WATCHDOG_RESIDENCY)),
