@@ -155,6 +155,27 @@ impl Memory {
         Ok(allocation)
     }
 
+    /// As [`allocate`](Self::allocate), but frees the cache before it gives up. That is done while
+    /// it holds what `pause` gives.
+    pub fn insist<P>(
+        self: &Arc<Self>,
+        bytes: usize,
+        place: Place,
+        pause: impl FnOnce() -> P,
+    ) -> Result<Allocation> {
+        match self.allocate(bytes, place) {
+            Err(Error::OutOfMemory { .. }) => {
+                // With nothing cached, another thread may still have just freed enough.
+                if self.has_cached() {
+                    let _pause = pause();
+                    self.trim();
+                }
+                self.allocate(bytes, place)
+            }
+            result => result,
+        }
+    }
+
     /// Someone else's device memory, which is empty until it is [claimed](Allocation::claim).
     #[cfg(feature = "cuda")]
     pub fn keep(self: &Arc<Self>, release: Release) -> Allocation {
@@ -358,15 +379,22 @@ mod tests {
 
     const MIB: usize = 1 << 20;
 
-    /// Addresses with nothing behind them. It calls its function for each free.
-    struct Fake<F>(AtomicU64, F);
+    /// Addresses with nothing behind them, 16 GiB at a time. It calls its function for each free.
+    struct Fake<F> {
+        next: AtomicU64,
+        in_use: AtomicU64,
+        on_free: F,
+    }
 
     impl<F: Fn() + Send + Sync> Allocator for Fake<F> {
         fn allocate(&self, bytes: usize, _: Place) -> Result<Option<u64>> {
-            Ok(Some(self.0.fetch_add(bytes as u64, Ordering::Relaxed)))
+            let more = |used| Some(used + bytes as u64).filter(|&used| used <= 16 << 30);
+            let fits = (self.in_use).fetch_update(Ordering::Relaxed, Ordering::Relaxed, more);
+            Ok((fits.ok()).map(|_| self.next.fetch_add(bytes as u64, Ordering::Relaxed)))
         }
-        unsafe fn free(&self, _: u64, _: usize, _: Place) {
-            self.1();
+        unsafe fn free(&self, _: u64, bytes: usize, _: Place) {
+            self.in_use.fetch_sub(bytes as u64, Ordering::Relaxed);
+            (self.on_free)();
         }
         unsafe fn write(&self, _: u64, _: &[u8]) -> Result<()> {
             unreachable!()
@@ -383,9 +411,23 @@ mod tests {
     }
 
     fn memory(on_free: impl Fn() + Send + Sync + 'static) -> Arc<Memory> {
-        let memory = Memory::new(Fake(AtomicU64::new(4096), on_free));
+        let memory = Memory::new(Fake {
+            next: AtomicU64::new(4096),
+            in_use: AtomicU64::new(0),
+            on_free,
+        });
         memory.count_runtime(1);
         memory
+    }
+
+    #[test]
+    fn the_cache_is_freed_before_memory_runs_out() {
+        let memory = memory(|| ());
+        let insist = |gib: usize| memory.insist(gib << 30, Place::Device, || ());
+        drop(insist(10).unwrap());
+        assert!(memory.allocate(12 << 30, Place::Device).is_err());
+        let _kept = insist(12).unwrap();
+        assert!(matches!(insist(5), Err(Error::OutOfMemory { .. })));
     }
 
     #[test]

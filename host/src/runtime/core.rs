@@ -107,10 +107,10 @@ impl Core {
             .iter_mut()
             .for_each(|lane| lane.sequence = first);
         let records = filled(
-            memory.allocate(size_of_val(records.as_slice()), Place::Device)?,
+            memory.insist(size_of_val(records.as_slice()), Place::Device, || ())?,
             bytemuck::cast_slice(&records),
         )?;
-        let fresh = |bytes, place| zeroed(memory.allocate(bytes, place)?, bytes);
+        let fresh = |bytes, place| zeroed(memory.insist(bytes, place, || ())?, bytes);
         let hub = fresh(size_of::<Hub>(), Place::Device)?;
         let link = fresh(size_of::<Link>(), Place::Pinned)?;
         let rings = fresh(LANES * settings.ring * size_of::<Slot>(), Place::Pinned)?;
@@ -181,17 +181,9 @@ impl Core {
     }
 
     pub fn allocate(&self, bytes: usize, place: Place) -> Result<Allocation> {
-        match self.memory.allocate(bytes, place) {
-            Err(Error::OutOfMemory { .. }) => {
-                // With nothing cached, another thread may still have just freed enough.
-                if self.memory.has_cached() {
-                    let _pause = self.pause();
-                    self.memory.trim();
-                }
-                self.memory.allocate(bytes, place)
-            }
-            result => result.inspect(|_| self.bound_cache()),
-        }
+        let allocation = self.memory.insist(bytes, place, || self.pause())?;
+        self.bound_cache();
+        Ok(allocation)
     }
 
     /// Has the cache freed if it is overfull. That is put off while a stream waits for a submission:
