@@ -25,6 +25,20 @@ cases! {
         assert_eq!(input.download().unwrap(), mirrored);
     }
 
+    fn bytes_of_any_alignment_replace_the_start_of_a_buffer(backend) {
+        let runtime = runtime(backend);
+        let bytes: Vec<u8> = (0..40_003u32).map(|i| (i % 251) as u8).collect();
+        let old = vec![u64::MAX; 5001];
+        for buffer in [runtime.buffer(5001).unwrap(), runtime.pinned(5001).unwrap()] {
+            buffer.upload(&old).unwrap();
+            buffer.upload_bytes(&bytes[1..]).unwrap();
+            let error = buffer.upload_bytes(&[0; 40_009]).unwrap_err().to_string();
+            assert!(error.contains("40009 bytes") && error.contains("40008"), "{error}");
+            let found = buffer.download().unwrap();
+            assert_eq!(bytemuck::cast_slice::<_, u8>(&found), [&bytes[1..], &[0xff; 6]].concat());
+        }
+    }
+
     fn buffers_come_and_go_while_a_tile_is_running(backend) {
         let runtime = runtime(backend);
         let (flags, [x, y, z]) = (Flags::new(&runtime), stamps(&runtime, 1));

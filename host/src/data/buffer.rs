@@ -111,11 +111,17 @@ impl<T: Pod> Buffer<T> {
     /// # Errors
     /// If they do not fit.
     pub fn upload_bytes(&self, bytes: &[u8]) -> Result<()> {
-        let address = self.address(0, bytes.len().div_ceil(size_of::<T>()))?;
-        self.write(address, bytes)
+        if bytes.len() > self.storage.bytes {
+            return Err(Error::Argument(format!(
+                "{} bytes do not fit a buffer of {}",
+                bytes.len(),
+                self.storage.bytes
+            )));
+        }
+        self.write(self.storage.memory.address(), bytes)
     }
 
-    /// `address` is from [`Self::address`], for at least as much as `bytes`.
+    /// The caller has checked that `bytes` fit the buffer from `address` on.
     fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         let hold = if bytes.len() == self.storage.bytes {
             Hold::Replace
@@ -178,6 +184,7 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Lends a pinned buffer's elements to `f` to change, with no copy. It counts as rewriting them.
+    /// A GPU reads a large upload sooner, as that leaves nothing in the CPU's caches.
     ///
     /// # Errors
     /// If it is not pinned.
