@@ -19,7 +19,8 @@ pub const SCALAR_BYTES: usize = 256;
 /// A task.
 ///
 /// # Safety
-/// `run` reads no more than the constants say, in the order in which the host's constructor writes.
+/// The host's constructor writes exactly [`ARGUMENTS`](Self::ARGUMENTS) bytes. `run` reads them in the
+/// same order, and no more than the constants say.
 pub unsafe trait Task: 'static {
     /// Its name.
     const NAME: &'static str;

@@ -369,6 +369,7 @@ pub const ENTRY_BYTES: usize = 16;
 
 const_assert_eq!(size_of::<Header>(), 32 + 16 * PARTITIONS);
 const_assert_eq!(size_of::<Step>(), 32);
+const_assert!(size_of::<Step>() + crate::ARGUMENT_BYTES + 2 * ENTRY_BYTES <= crate::STEP_BYTES);
 const_assert!(crate::WINDOW_BYTES < 1 << 16);
 const_assert!(crate::ARGUMENT_BYTES <= 16 * u32::BITS as usize);
 const_assert_eq!(size_of::<Tiles>(), ENTRY_BYTES);

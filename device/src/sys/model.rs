@@ -20,7 +20,7 @@ const WORDS: usize = 128;
 /// Times that a stuck model is nudged, for the sake of threads whose own state moves them on.
 const NUDGES: u32 = 64;
 /// Long enough to end a turn and a spin, and short beside the time that urgent work may take.
-const LOOK_NS: u64 = 17_000;
+const LOOK_NS: u64 = 21_000;
 const STACK_WORDS: usize = 1 << 15;
 
 /// The half of an ordering that a control takes away from a word.

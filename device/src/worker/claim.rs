@@ -46,8 +46,11 @@ pub(super) fn choose(map: &Map, local: &mut Local, last: Outcome, awaited: Notic
             retire(map, state, &mut spent);
         }
     }
-    let notice = if last == Outcome::Idle {
+    // No ordinary work has been kept waiting while the board was blank.
+    if last == Outcome::Idle || core::mem::take(&mut local.blank_board) != 0 {
         state.fair_at = sys::ticks();
+    }
+    let notice = if last == Outcome::Idle {
         awaited
     } else {
         map.board(state.partition).read()
@@ -112,12 +115,12 @@ pub(super) fn choose(map: &Map, local: &mut Local, last: Outcome, awaited: Notic
 #[inline(always)]
 pub(super) unsafe fn is_undisturbed(map: &Map, local: *mut Local) -> bool {
     // SAFETY: by the contract.
-    let (state, blank_board) = unsafe { (&mut (*local).state, &mut (*local).blank_board) };
+    let (state, blank_board) = unsafe { (&(*local).state, &mut (*local).blank_board) };
     let board = map.board(state.partition);
     // A lent block has a second board.
     let is_quiet = state.lent == 0 && board.read().0 == 0;
-    if is_quiet || *blank_board != 0 {
-        (state.fair_at, *blank_board) = (sys::ticks(), board.0.address());
+    if is_quiet {
+        *blank_board = board.0.address();
     }
     is_quiet
 }

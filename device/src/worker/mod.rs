@@ -44,7 +44,7 @@ pub struct Local {
     current: u32,
     /// How many more times a wait polls. It is zero if the block has something else to turn to.
     patience: u32,
-    /// The board, once the block has found it blank with that claim alone, and until then zero.
+    /// The board, from when the block finds it blank with that claim alone until it next chooses, or zero.
     blank_board: u64,
     /// That claim's image and bank, and where it tells the host what it is doing.
     image: u64,
@@ -66,7 +66,6 @@ impl Local {
         let job = self.state.claims[claim as usize % CLAIMS].job;
         (self.current, self.image, self.bank) = (claim, job.image, job.bank);
         self.patience = if is_alone { sys::PATIENCE } else { 0 };
-        self.blank_board = 0;
         self.status = claim::status(map, claim).address();
         self.window.turn_to(job.plan);
         RUN
@@ -183,6 +182,7 @@ pub unsafe fn run<T: Tasks>(launch: Launch) {
         local.common.damaged = 0;
         local.common.resident = 1;
         local.launch = launch;
+        local.blank_board = 0;
         local.window.forget();
         if block == launch.workers {
             front::begin(&map, local);

@@ -38,7 +38,8 @@ impl Current {
 
     #[inline(always)]
     fn read<T: Pod>(self, offset: usize) -> T {
-        // SAFETY: callers follow the step's own layout, and patches write it only between barriers.
+        // SAFETY: callers stay within `STEP_BYTES` of a step that is shown, and patches write it only
+        // between barriers.
         unsafe { self.0.add(offset).cast::<T>().read() }
     }
 

@@ -7,7 +7,7 @@ use crate::sys::{self, Word};
 use perennial_shared::block::{CLAIMS, Claim, Place};
 
 /// How long a block runs steps before it looks at its board again.
-const TURN_TICKS: u32 = 16 * sys::TICKS_PER_US;
+const TURN_TICKS: u32 = 20 * sys::TICKS_PER_US;
 
 /// [`Place::resume`] of a step that has begun to wait.
 pub(super) const WAITING: u32 = 1;
@@ -120,11 +120,16 @@ impl Turn {
         // SAFETY: it is written only between barriers, and is read only if it is a board.
         let board = unsafe { Word::at((*local()).blank_board) };
         let is_watched = board.address() != 0;
-        let notice = Board(board).read_if(is_watched & (self.thread >= sys::THREADS - sys::WARP));
+        let is_last_warp = self.thread + sys::WARP >= sys::THREADS;
+        let notice = Board(board).read_if(is_watched & is_last_warp);
         if is_watched {
             self.began = sys::ticks();
         }
-        poll(self) & sys::warp_all(notice.0 == 0)
+        let is_ready = poll(self);
+        if is_ready {
+            sys::stir();
+        }
+        is_ready & sys::warp_all(notice.0 == 0)
     }
 
     /// Tells the host where the claim is. `place` is a step's offset plus a status.

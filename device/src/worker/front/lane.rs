@@ -1,6 +1,6 @@
 //! Takes one lane's submissions through their phases (rules 2 and 7).
 
-use super::poll::{ENDED, ORDERS, first_word};
+use super::poll::{BELL, ENDED, ORDERS, first_word};
 use crate::protocol::Map;
 use crate::protocol::lane::{End, Lane};
 use crate::protocol::ring::{self, Command, Doorbell, flag};
@@ -53,7 +53,7 @@ pub(super) fn is_at_rest(front: &Front) -> bool {
 /// The doorbell of `lane`, as it was last polled.
 #[inline(always)]
 pub(super) fn bell_words(local: &Local, lane: u32) -> [u64; DOORBELL_WORDS] {
-    core::array::from_fn(|i| local.inbox.words[first_word(lane) as usize + i])
+    core::array::from_fn(|i| local.inbox.words[first_word(lane) as usize + BELL + i])
 }
 
 /// Puts the parameters that came in `bell` into its bank.
@@ -113,7 +113,7 @@ fn follow(map: &Map, local: &mut Local, lane: u32, aborted: bool, may_copy: bool
     let orders = polled(if front.phase == RUNNING {
         ORDERS
     } else {
-        ring::ORDERS
+        BELL + ring::ORDERS
     });
     let command = ring::command(orders, sequence);
     let halt = aborted || command != Command::Run;

@@ -11,11 +11,12 @@ use crate::worker::{local, map};
 use perennial_shared::LANES;
 use perennial_shared::link::DOORBELL_WORDS;
 
-/// A lane's words are the doorbell that it is to take next, then its `ended`, and then, while the
-/// workers run a submission, that one's orders.
-pub(super) const ENDED: usize = DOORBELL_WORDS;
-pub(super) const ORDERS: usize = ENDED + 1;
-const LANE_WORDS: u32 = ORDERS as u32 + 1;
+/// A lane's words are its `ended`, the orders of the submission that the workers are running, if any,
+/// and the doorbell that it is to take next. Where one thread reads them all, it is in this order.
+pub(super) const ENDED: usize = 0;
+pub(super) const ORDERS: usize = 1;
+pub(super) const BELL: usize = 2;
+const LANE_WORDS: u32 = (BELL + DOORBELL_WORDS) as u32;
 /// Words polled in all.
 pub(super) const WORDS: usize = 2 + LANE_WORDS as usize * LANES;
 /// In place of a lane.
@@ -198,9 +199,9 @@ impl Probe {
                 if is_polled { kept(index).read() } else { 0 },
             )
         };
-        let is_bell = index >= 2 && part < DOORBELL_WORDS;
+        let (is_bell, in_bell) = (part >= BELL, part.saturating_sub(BELL));
         let slot = map.slot(lane, sequence + u64::from(is_bell & is_running));
-        let mut word = slot.word(if is_bell { part } else { ring::ORDERS });
+        let mut word = slot.word(if is_bell { in_bell } else { ring::ORDERS });
         let is_pinned = is_bell | (part == ORDERS) & is_running;
         word = if is_pinned {
             word
@@ -210,7 +211,7 @@ impl Probe {
         word = if index == 1 { map.board(0).0 } else { word };
         word = if index == 0 { map.request().0 } else { word };
         let is_expected = is_bell && lane == watch.expected;
-        let likeness = watch.likeness.word(part, sequence);
+        let likeness = watch.likeness.word(in_bell, sequence);
         let [mask, wanted] = if is_expected {
             likeness
         } else {
