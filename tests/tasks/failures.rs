@@ -37,6 +37,27 @@ on_both! {
             same(&copy, [1; 100]);
         });
     }
+
+    fn a_range_of_elements_is_checked_at_both_ends(backend) {
+        Bench::each(backend, |bench| {
+            let x = bench.of(&(0..100).collect::<Vec<u32>>());
+            let x = x.ranges(std::iter::once(10..20));
+            for (start, end, sum) in [(10, 20, 145), (19, 20, 19), (20, 20, 0)] {
+                let out = bench.of(&[7]);
+                bench.run(tasks::stretch(x.read(), out.write(), start, end));
+                same(&out, [sum]);
+            }
+            for (start, end, cause) in [
+                (9, 12, "10..20"),
+                (15, 21, "10..20"),
+                (15, (1 << 32) + 16, "10..20"),
+                (15, 12, "ends before it starts"),
+            ] {
+                let call = tasks::stretch(x.read(), bench.zeros(1).write(), start, end);
+                bench.refuses(call, &["stretch", "tasks.rs", cause]);
+            }
+        });
+    }
 }
 
 /// Each of these would let a task read what it is writing, or leave its buffer.

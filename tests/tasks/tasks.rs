@@ -187,6 +187,12 @@ pub fn shift(block: &mut Block, x: In<u32>, out: Out<u32>, by: u32) {
     block.fill(out, |i| x[i + by as usize]);
 }
 
+/// The sum of `x[start..end]`.
+#[task]
+pub fn stretch(block: &mut Block, x: In<u32>, out: Out<u32>, start: u64, end: u64) {
+    block.fill(out, |_| x[start as usize..end as usize].iter().sum());
+}
+
 /// On the CPU, tries to carry on after reading outside its region.
 #[task]
 pub fn persist(_block: &mut Block, x: In<u32>) {
@@ -228,6 +234,6 @@ perennial::module! {
     identify, several, exchange, permute<[u8; 3]>, permute<u32>, permute<[u64; 2]>,
     tally<u32>, tally<i32>, tally<u64>, tally<f32>, tally<f64>, compact,
     summarise, double_and_sum, ragged, scan, soil<LARGE>, soil<LESS>, maths<f32>, maths<f64>, blend,
-    speak, diverge, abandon, search, shift, persist, lanes, from_a_macro,
+    speak, diverge, abandon, search, shift, stretch, persist, lanes, from_a_macro,
     perennial_tasks::copy<[u8; 3]>, perennial_tasks::copy<[u32; 3]>, perennial_tasks::axpy<f32>,
 }

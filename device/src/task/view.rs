@@ -113,7 +113,8 @@ impl<T> Rectangle<'_, T> {
     }
 }
 
-/// Elements that a tile reads: `input[i]`. The host gives `region.read()`.
+/// Elements that a tile reads: `input[i]`, or `input[a..b]` for several at the cost of checking two.
+/// The host gives `region.read()`.
 #[derive(Clone, Copy)]
 pub struct In<'a, T>(pub(crate) Span<'a, T>);
 
@@ -178,6 +179,22 @@ macro_rules! span_index {
                 // SAFETY: the index is in the region, which no other tile writes meanwhile. This
                 // block writes it only through `&mut self`, between barriers.
                 unsafe { &*self.0.element(index) }
+            }
+        }
+
+        impl<T> Index<Range<usize>> for $view<'_, T> {
+            type Output = [T];
+
+            #[inline(always)]
+            #[track_caller]
+            fn index(&self, Range { start, end }: Range<usize>) -> &[T] {
+                if start == end {
+                    return &[];
+                }
+                assert!(start < end, "a range of elements ends before it starts");
+                let (first, _) = (self.0.element(start), self.0.element(end - 1));
+                // SAFETY: as for one element, since the region has both ends and no gaps.
+                unsafe { core::slice::from_raw_parts(first, end - start) }
             }
         }
     )*};
