@@ -1,11 +1,11 @@
 //! The graph that finds the corners of one frame, and its buffers.
 
 use crate::tasks::{
-    Bytes16, COLUMNS, Corner, GRADIENT_MARGIN, GREY_BYTES16, GREY_PIXELS, RESPONSE_MARGIN, Strips,
-    compact, gradient_x, gradient_y, grey, harris, suppress,
+    Bytes16, COLUMNS, Corner, GRADIENT_MARGIN, GREY_BYTES16, GREY_PIXELS, RESPONSE_MARGIN, RUNS,
+    Responses, Slopes, Strips, compact, gradient_x, gradient_y, grey, harris, suppress,
 };
 use image::RgbImage;
-use perennial::{Buffer, Graph, Region, Result, Runtime, Wire, limits};
+use perennial::{Buffer, Graph, Region, Result, Runtime, Wire, bytemuck, limits};
 use std::time::Duration;
 
 /// The longest side of a frame, as a [`Corner`] has 16 bits for each.
@@ -38,8 +38,8 @@ pub struct Detector {
     threshold: f32,
     frame: Buffer<Bytes16>,
     grey: Buffer<u8>,
-    gradients: [Buffer<i16>; 2],
-    response: Buffer<f32>,
+    gradients: [Buffer<Slopes>; 2],
+    response: Buffer<Responses>,
     marks: Buffer<u32>,
     counts: Buffer<u32>,
     list: Buffer<Corner>,
@@ -52,9 +52,9 @@ pub fn default_rows(runtime: &Runtime, (width, height): (u32, u32)) -> u32 {
     height.div_ceil(down.max(1)).max(8)
 }
 
-/// Elements in a strip with a margin around it.
+/// Runs in a strip with a margin around it.
 fn patch(rows: u32, margin: usize) -> usize {
-    (COLUMNS + 2 * margin) * (rows as usize + 2 * margin)
+    RUNS * (rows as usize + 2 * margin)
 }
 
 impl Detector {
@@ -121,7 +121,7 @@ impl Detector {
             harris(gx.read(), gy.read(), response.write(), strips),
             suppress(
                 response.read(),
-                marks.update(),
+                marks.write(),
                 count.write(),
                 self.threshold,
             ),
@@ -156,7 +156,7 @@ impl Detector {
             let (left, top) = self.strips.origin(tile);
             let (left, top) = (left as usize, top as usize);
             let columns = COLUMNS.min(width - left);
-            let rows = patch.chunks(COLUMNS + 2 * RESPONSE_MARGIN);
+            let rows = bytemuck::cast_slice::<_, f32>(patch).chunks(4 * RUNS);
             let rows = rows.skip(RESPONSE_MARGIN).take(self.strips.rows as usize);
             for (row, y) in rows.zip(top..height) {
                 image[y * width + left..][..columns]

@@ -2,11 +2,12 @@
 //!
 //! After [`grey`], a tile is a strip of the image, [`COLUMNS`] wide. Each stage computes a patch:
 //! the strip, and the margin that the later stages need around it. So a strip never waits for its
-//! neighbours' gradients or responses, and stays on one block.
+//! neighbours' gradients or responses, and stays on one block. A thread takes a *run* of four pixels
+//! in a row, which share most of their loads.
 
 use perennial::bytemuck::{Pod, Zeroable, cast_ref};
 use perennial::task;
-use perennial::task::{Block, In, In2, InOut, Out, Scatter, Scratch};
+use perennial::task::{Block, In, In2, Out, Scatter, Scratch};
 
 /// The width of a strip, so that a row of it is one word of marks.
 pub const COLUMNS: usize = 32;
@@ -18,9 +19,9 @@ pub const GRADIENT_MARGIN: usize = RESPONSE_MARGIN + 1;
 pub const GREY_PIXELS: usize = 640;
 /// The same, in the units of a frame.
 pub const GREY_BYTES16: usize = GREY_PIXELS * 3 / 16;
+/// Runs in a row of a patch of either kind.
+pub const RUNS: usize = (COLUMNS + 2 * GRADIENT_MARGIN) / 4;
 
-const RESPONSE_PITCH: usize = COLUMNS + 2 * RESPONSE_MARGIN;
-const GRADIENT_PITCH: usize = COLUMNS + 2 * GRADIENT_MARGIN;
 /// Harris's weight of the squared trace.
 const K: f32 = 0.04;
 /// OpenCV divides each gradient by this: Sobel's weights, the window's side, and white.
@@ -29,6 +30,18 @@ const UNIT: f32 = 4.0 * 3.0 * 255.0;
 /// As much of a frame as one thread can load at once. An array would be copied in pieces, each with
 /// its own trip over the bus.
 pub type Bytes16 = u128;
+
+/// A run of a gradient.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[bytemuck(crate = "perennial::bytemuck")]
+#[repr(C, align(8))]
+pub struct Slopes([i16; 4]);
+
+/// A run of responses.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[bytemuck(crate = "perennial::bytemuck")]
+#[repr(C, align(16))]
+pub struct Responses([f32; 4]);
 
 /// A pixel whose response is above the threshold and above those of its neighbours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
@@ -66,23 +79,33 @@ impl Strips {
     }
 }
 
-/// The column and the row of element `n` of a patch.
+/// Where in the image run `n` of a patch begins.
 #[inline(always)]
-fn place(n: usize, pitch: usize) -> (u32, u32) {
-    (n as u32 % pitch as u32, n as u32 / pitch as u32)
+fn place(n: usize, (left, top): (i32, i32), margin: usize) -> (i32, i32) {
+    let (run, row) = (n as u32 % RUNS as u32, n as u32 / RUNS as u32);
+    (
+        left + 4 * run as i32 - margin as i32,
+        top + row as i32 - margin as i32,
+    )
 }
 
-/// Reflects a position just outside `0..len` about the edge pixel, as OpenCV does by default.
+/// Reflects a position up to two outside `0..len` about the edge pixel, as OpenCV does by default.
 #[inline(always)]
-fn mirror(at: i32, len: u32) -> i32 {
+fn mirror(at: i32, len: u32) -> usize {
     let last = len as i32 - 1;
-    if at < 0 {
-        last.min(1)
-    } else if at > last {
-        (last - 1).max(0)
-    } else {
-        at
-    }
+    let at = at.min(last + 2).abs();
+    (last - (last - at).abs()).unsigned_abs().min(last as u32) as usize
+}
+
+/// `f` of each pixel of a run and its two neighbours, given those six columns.
+#[inline(always)]
+fn slide<T: Copy, U>([a, b, c, d, e, g]: [T; 6], f: impl Fn(i32, [T; 3]) -> U) -> [U; 4] {
+    [
+        f(0, [a, b, c]),
+        f(1, [b, c, d]),
+        f(2, [c, d, e]),
+        f(3, [d, e, g]),
+    ]
 }
 
 /// Packed RGB to grey, with OpenCV's weights. Each byte crosses the bus once, in a wide load.
@@ -103,98 +126,127 @@ pub fn grey(
     });
 }
 
-/// Fills a patch with Sobel's derivative. `get` is given the columns and the rows around a pixel,
-/// and gives the three pixels before it and the three after.
+/// The pixel at `(x, y)`, with those above and below it.
+#[inline(always)]
+fn column(grey: In2<u8>, strips: Strips, x: i32, y: i32) -> [i16; 3] {
+    let pixel = |y: i32| grey[(mirror(x, strips.width), mirror(y, strips.height))].into();
+    [pixel(y - 1), pixel(y), pixel(y + 1)]
+}
+
+/// Fills a patch with `f` of each pixel's position and the three columns around it.
 #[inline(always)]
 fn sobel(
     block: &mut Block,
-    out: Out<i16>,
+    grey: In2<u8>,
+    out: Out<Slopes>,
     strips: Strips,
-    get: impl Fn([usize; 3], [usize; 3]) -> [u8; 6] + Sync,
+    f: impl Fn((i32, i32), [[i16; 3]; 3]) -> i16 + Sync,
 ) {
-    let ((left, top), first) = (strips.origin(block.tile()), out.range().start);
-    let around = |at: i32, len: u32| {
-        let at = mirror(at - GRADIENT_MARGIN as i32, len);
-        let (before, after) = (mirror(at - 1, len), mirror(at + 1, len));
-        [before as usize, at as usize, after as usize]
-    };
+    let (origin, first) = (strips.origin(block.tile()), out.range().start);
     block.fill(out, |i| {
-        let (column, row) = place(i - first, GRADIENT_PITCH);
-        let pixels = get(
-            around(left + column as i32, strips.width),
-            around(top + row as i32, strips.height),
-        );
-        let step = |n: usize| i16::from(pixels[n + 3]) - i16::from(pixels[n]);
-        step(0) + 2 * step(1) + step(2)
+        let (x, y) = place(i - first, origin, GRADIENT_MARGIN);
+        let at = |n: i32| column(grey, strips, x + n, y);
+        let columns = [at(-1), at(0), at(1), at(2), at(3), at(4)];
+        Slopes(slide(columns, |n, around| f((x + n, y), around)))
     });
+}
+
+/// Sobel's sum of three `steps` across position `at`. Outside `0..len`, OpenCV mirrors the gradient and
+/// not the image, which turns it round.
+#[inline(always)]
+fn slope(at: i32, len: u32, steps: [i16; 3]) -> i16 {
+    let sum = steps[0] + 2 * steps[1] + steps[2];
+    if (at as u32) < len { sum } else { -sum }
 }
 
 /// The gradient from left to right.
 #[task]
-pub fn gradient_x(block: &mut Block, grey: In2<u8>, out: Out<i16>, strips: Strips) {
-    sobel(block, out, strips, |[left, _, right], [up, y, down]| {
-        [
-            grey[(left, up)],
-            grey[(left, y)],
-            grey[(left, down)],
-            grey[(right, up)],
-            grey[(right, y)],
-            grey[(right, down)],
-        ]
+pub fn gradient_x(block: &mut Block, grey: In2<u8>, out: Out<Slopes>, strips: Strips) {
+    sobel(block, grey, out, strips, |(x, _), [left, _, right]| {
+        slope(x, strips.width, [0, 1, 2].map(|row| right[row] - left[row]))
     });
 }
 
 /// The gradient from top to bottom.
 #[task]
-pub fn gradient_y(block: &mut Block, grey: In2<u8>, out: Out<i16>, strips: Strips) {
-    sobel(block, out, strips, |[left, x, right], [up, _, down]| {
-        [
-            grey[(left, up)],
-            grey[(x, up)],
-            grey[(right, up)],
-            grey[(left, down)],
-            grey[(x, down)],
-            grey[(right, down)],
-        ]
+pub fn gradient_y(block: &mut Block, grey: In2<u8>, out: Out<Slopes>, strips: Strips) {
+    sobel(block, grey, out, strips, |(_, y), columns| {
+        slope(y, strips.height, columns.map(|[up, _, down]| down - up))
     });
 }
 
-/// The 3×3 elements of a patch that have `(column, row)` at their top left, row by row.
+/// Three rows of a patch, from `row` on. Runs are then taken from them with no further check.
 #[inline(always)]
-fn window<T: Copy>(patch: In<T>, (column, row): (u32, u32), pitch: usize) -> [T; 9] {
-    let at = (row * pitch as u32 + column) as usize;
-    let get = |x: usize, y: usize| patch[patch.range().start + (at + y * pitch + x)];
-    // Once the last is known to be in the patch, the compiler drops the other checks.
-    let last = get(2, 2);
-    let line = |y| (get(0, y), get(1, y), get(2, y));
-    let ((a, b, c), (d, e, f), (g, h, _)) = (line(0), line(1), line(2));
-    [a, b, c, d, e, f, g, h, last]
+fn three_rows<'a, T>(patch: &'a In<T>, row: u32) -> &'a [T] {
+    let start = patch.range().start + (row * RUNS as u32) as usize;
+    &patch[start..start + 3 * RUNS]
+}
+
+/// Run `n` of each of three `rows`.
+#[inline(always)]
+fn stack<T: Copy>(rows: &[T], n: usize) -> [T; 3] {
+    [rows[n], rows[n + RUNS], rows[n + 2 * RUNS]]
+}
+
+/// The products `xx`, `xy` and `yy` of column `n` of two stacks, each summed over the rows.
+#[inline(always)]
+fn moments([gx, gy]: [[Slopes; 3]; 2], n: usize) -> [i32; 3] {
+    let dot = |a: [Slopes; 3], b: [Slopes; 3]| {
+        let term = |row: usize| i32::from(a[row].0[n]) * i32::from(b[row].0[n]);
+        term(0) + term(1) + term(2)
+    };
+    [dot(gx, gx), dot(gx, gy), dot(gy, gy)]
 }
 
 /// The Harris response over a 3×3 window. Outside the image it is lower than any other.
 #[task]
-pub fn harris(block: &mut Block, gx: In<i16>, gy: In<i16>, out: Out<f32>, strips: Strips) {
-    let ((left, top), first) = (strips.origin(block.tile()), out.range().start);
+pub fn harris(
+    block: &mut Block,
+    gx: In<Slopes>,
+    gy: In<Slopes>,
+    out: Out<Responses>,
+    strips: Strips,
+) {
+    let (origin, first) = (strips.origin(block.tile()), out.range().start);
     block.fill(out, |i| {
-        let (column, row) = place(i - first, RESPONSE_PITCH);
-        let x = left + column as i32 - RESPONSE_MARGIN as i32;
-        let y = top + row as i32 - RESPONSE_MARGIN as i32;
-        if x as u32 >= strips.width || y as u32 >= strips.height {
-            return f32::NEG_INFINITY;
-        }
-        let (dx, dy) = (
-            window(gx, (column, row), GRADIENT_PITCH),
-            window(gy, (column, row), GRADIENT_PITCH),
+        let (x, y) = place(i - first, origin, RESPONSE_MARGIN);
+        let (row, run) = (
+            (i - first) as u32 / RUNS as u32,
+            (i - first) as u32 % RUNS as u32,
         );
-        let (mut xx, mut xy, mut yy) = (0, 0, 0);
-        for n in 0..9 {
-            let (dx, dy) = (i32::from(dx[n]), i32::from(dy[n]));
-            (xx, xy, yy) = (xx + dx * dx, xy + dx * dy, yy + dy * dy);
-        }
-        // The sums are below 2²⁴, so these are exact.
-        let (xx, xy, yy) = (xx as f32, xy as f32, yy as f32);
-        (xx * yy - xy * xy - K * (xx + yy) * (xx + yy)) * (1.0 / (UNIT * UNIT * UNIT * UNIT))
+        let (gx, gy) = (three_rows(&gx, row), three_rows(&gy, row));
+        let stacks = |run: usize| [stack(gx, run), stack(gy, run)];
+        // The last run of a row has no next, and two pixels that no one reads.
+        let (here, next) = (
+            stacks(run as usize),
+            stacks((run as usize + 1).min(RUNS - 1)),
+        );
+        let at = |n: usize| moments(if n < 4 { here } else { next }, n % 4);
+        let columns = [at(0), at(1), at(2), at(3), at(4), at(5)];
+        Responses(slide(columns, |n, [a, b, c]| {
+            // The sums are below 2²⁴, so these are exact.
+            let [xx, xy, yy] = [0, 1, 2].map(|k| (a[k] + b[k] + c[k]) as f32);
+            let response = xx * yy - xy * xy - K * (xx + yy) * (xx + yy);
+            if (((x + n) as u32) < strips.width) & ((y as u32) < strips.height) {
+                response * (1.0 / (UNIT * UNIT * UNIT * UNIT))
+            } else {
+                f32::NEG_INFINITY
+            }
+        }))
     });
+}
+
+/// A bit for each corner among the four pixels of a strip that run `n` of three `rows` is just left of.
+#[inline(always)]
+fn peaks(rows: &[Responses], n: usize, threshold: f32) -> u32 {
+    let (here, next) = (stack(rows, n), stack(rows, n + 1));
+    let at = |n: usize| if n < 4 { here } else { next }.map(|run| run.0[n % 4]);
+    let columns = [at(0), at(1), at(2), at(3), at(4), at(5)];
+    let [a, b, c, d] = slide(columns, |n, [[a, d, f], [b, here, g], [c, e, h]]| {
+        let (earlier, later) = (a.max(b).max(c.max(d)), e.max(f).max(g.max(h)));
+        u32::from((here > earlier.max(threshold)) & (here >= later)) << n
+    });
+    a | b | c | d
 }
 
 /// Marks a strip's corners, with a word for each row, and counts them. Of equal neighbours, the
@@ -202,20 +254,20 @@ pub fn harris(block: &mut Block, gx: In<i16>, gy: In<i16>, out: Out<f32>, strips
 #[task]
 pub fn suppress(
     block: &mut Block,
-    response: In<f32>,
-    mut marks: InOut<u32>,
+    response: In<Responses>,
+    marks: Out<u32>,
     count: Out<u32>,
     threshold: f32,
 ) {
     let first = marks.range().start;
-    let mark = |row: usize, column: usize| {
-        let at = (column as u32, (row - first) as u32);
-        let [a, b, c, d, here, e, f, g, h] = window(response, at, RESPONSE_PITCH);
-        let (earlier, later) = (a.max(b).max(c.max(d)), e.max(f).max(g.max(h)));
-        u32::from(here > earlier.max(threshold) && here >= later) << column
+    let mark = |row: usize| {
+        let (rows, mut word) = (three_rows(&response, (row - first) as u32), 0);
+        for run in 0..COLUMNS / 4 {
+            word |= peaks(rows, run, threshold) << (4 * run);
+        }
+        (word, word.count_ones())
     };
-    block.reduce_rows(&mut marks, |_| 0..COLUMNS, 0, mark, |a, b| a | b);
-    let found = block.sum(marks.range(), |row| marks[row].count_ones());
+    let found = block.fill_reduce(marks, 0, mark, |a, b| a + b);
     block.fill(count, |_| found);
 }
 
