@@ -236,7 +236,7 @@ pub fn harris(
     });
 }
 
-/// A bit for each corner among the four pixels of a strip that run `n` of three `rows` is just left of.
+/// A bit for each corner in run `n` of a strip's row, given the three `rows` of responses around it.
 #[inline(always)]
 fn peaks(rows: &[Responses], n: usize, threshold: f32) -> u32 {
     let (here, next) = (stack(rows, n), stack(rows, n + 1));
@@ -247,6 +247,15 @@ fn peaks(rows: &[Responses], n: usize, threshold: f32) -> u32 {
         u32::from((here > earlier.max(threshold)) & (here >= later)) << n
     });
     a | b | c | d
+}
+
+/// The same for four runs. A loop would wait for the loads of each in turn.
+#[inline(always)]
+fn sixteen_peaks(rows: &[Responses], n: usize, threshold: f32) -> u32 {
+    peaks(rows, n, threshold)
+        | peaks(rows, n + 1, threshold) << 4
+        | peaks(rows, n + 2, threshold) << 8
+        | peaks(rows, n + 3, threshold) << 12
 }
 
 /// Marks a strip's corners, with a word for each row, and counts them. Of equal neighbours, the
@@ -261,10 +270,8 @@ pub fn suppress(
 ) {
     let first = marks.range().start;
     let mark = |row: usize| {
-        let (rows, mut word) = (three_rows(&response, (row - first) as u32), 0);
-        for run in 0..COLUMNS / 4 {
-            word |= peaks(rows, run, threshold) << (4 * run);
-        }
+        let rows = three_rows(&response, (row - first) as u32);
+        let word = sixteen_peaks(rows, 0, threshold) | sixteen_peaks(rows, 4, threshold) << 16;
         (word, word.count_ones())
     };
     let found = block.fill_reduce(marks, 0, mark, |a, b| a + b);
