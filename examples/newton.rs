@@ -16,18 +16,18 @@ fn main() -> perennial::Result<()> {
     let cubes: Vec<f64> = (1..=TILES * CHUNK).map(|n| n as f64).collect();
     let a = runtime.buffer_from(&cubes)?.chunks(CHUNK);
     let x = runtime.buffer_from(&vec![1.0; cubes.len()])?;
-    let (go_on, count) = (runtime.buffer_from(&[1])?, runtime.buffer(1)?);
+    let (done, count) = (Wire::new(1), runtime.buffer(1)?);
     let residuals = Wire::new(TILES); // one from each tile
 
     let mut graph = Graph::new();
     graph
-        .repeat_while(&go_on, CAP, |body| {
+        .repeat_until(&done, CAP, |body| {
             body.add(improve(
                 a.read(),
                 x.chunks(CHUNK).update(),
                 residuals.chunks(1).write(),
             ));
-            body.add(judge(residuals.read(), go_on.write(), TOLERANCE));
+            body.add(judge(residuals.read(), done.write(), TOLERANCE));
         })
         .count_into(&count);
     runtime.plan(&graph)?.submit()?.wait()?;

@@ -88,7 +88,7 @@ fn measure(runtime: &Runtime, solver: &Solver<'_>) -> Result<(u32, f64, Vec<f64>
     let each = |time: Duration| time.as_secs_f64() * 1e6 / f64::from(iterations);
 
     let mut unrolled = solver.start();
-    solver.iterate(&mut unrolled, 0..iterations + 1); // the last finds that it has converged
+    solver.iterate(&mut unrolled, iterations + 1); // the last finds that it has converged
     let mut rivals = Vec::new();
     for (name, way, form) in RIVALS {
         let graph = match form {

@@ -5,8 +5,7 @@ use crate::matrix::Matrix;
 use crate::order;
 use crate::tasks::{self, Sheet, Slot, State, Sums};
 use anyhow::{Result, bail};
-use perennial::{Buffer, Graph, Plan, Region, Runtime, Wire, limits};
-use std::ops::Range;
+use perennial::{Buffer, Call, Graph, Plan, Region, Runtime, Wire, limits};
 use std::time::{Duration, Instant};
 
 /// How far the true residual may be above the tolerance, which the updated residual has met.
@@ -64,7 +63,7 @@ pub struct Solver<'p> {
     u: Buffer<f64>,
     slots: Buffer<Slot>,
     state: Buffer<State>,
-    running: Buffer<u32>,
+    done: Region<u32>,
     /// `w` and the sums. Iterations take turns with the two, so none waits for the last's readers.
     exchanges: [(Region<f64>, Region<Sums>); 2],
 }
@@ -107,7 +106,10 @@ impl<'p> Solver<'p> {
             u: runtime.buffer(row_of.len())?,
             slots: runtime.buffer(row_of.len())?,
             state: runtime.buffer(tiles)?,
-            running: runtime.buffer(1)?,
+            done: match tiles {
+                1 => runtime.buffer(1)?.slice(..),
+                _ => Wire::new(1).slice(..),
+            },
             exchanges: [exchange()?, exchange()?],
             tiling,
         })
@@ -131,19 +133,20 @@ impl<'p> Solver<'p> {
         graph
     }
 
-    /// Adds the iterations with these `numbers`. Those after the stop change nothing.
-    pub fn iterate(&self, graph: &mut Graph, numbers: Range<u32>) {
+    /// The two nodes of iteration `number`. One after the stop changes nothing.
+    fn iteration(&self, number: u32) -> [Call; 2] {
         let Tiling {
             rows, pitch, reach, ..
         } = self.tiling;
-        for (w, sums) in numbers.map(|number| &self.exchanges[number as usize % 2]) {
-            graph.add(tasks::multiply(
+        let (w, sums) = &self.exchanges[number as usize % 2];
+        [
+            tasks::multiply(
                 self.sheets.read(),
                 self.u.chunks(pitch).read(),
                 w.chunks(rows).write(),
                 sums.chunks(1).write(),
-            ));
-            graph.add(tasks::advance(
+            ),
+            tasks::advance(
                 sums.read(),
                 w.chunks(rows).halo(reach).read(),
                 self.u.chunks(pitch).update(),
@@ -151,22 +154,30 @@ impl<'p> Solver<'p> {
                 self.state.chunks(1).update(),
                 (self.problem.tolerance * self.norm).powi(2),
                 self.problem.most,
-            ));
+            ),
+        ]
+    }
+
+    /// Adds the first `count` iterations.
+    pub fn iterate(&self, graph: &mut Graph, count: u32) {
+        for call in (0..count).flat_map(|number| self.iteration(number)) {
+            graph.add(call);
         }
     }
 
     /// The whole solve.
     pub fn graph(&self) -> Graph {
-        // Between blocks, a test of the loop's condition costs about as much as an iteration.
+        // Between blocks, a test of the loop's condition costs a trip to memory.
         let batch = if self.tiles() == 1 { 8 } else { 16 };
-        let check = tasks::check(self.state.slice(..1).read(), self.running.write());
         let mut graph = self.start();
-        graph.add(check.clone());
-        graph.repeat_while(&self.running, self.problem.most / batch + 1, |body| {
-            // The answer travels to the other blocks during the last iteration.
-            self.iterate(body, 0..batch - 1);
-            body.add(check);
-            self.iterate(body, batch - 1..batch);
+        graph.repeat_until(&self.done, self.problem.most / batch + 1, |body| {
+            self.iterate(body, batch - 1);
+            // The check is made while the last product travels, and travels during the last step.
+            let [multiply, advance] = self.iteration(batch - 1);
+            let check = tasks::check(self.state.slice(..1).read(), self.done.write());
+            for call in [multiply, check, advance] {
+                body.add(call);
+            }
         });
         graph
     }

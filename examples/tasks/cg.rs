@@ -198,8 +198,8 @@ pub fn advance(
 
 /// The loop's condition.
 #[task]
-pub fn check(block: &mut Block, state: In<State>, running: Out<u32>) {
-    block.fill(running, |_| u32::from(state[0].status == RUNNING));
+pub fn check(block: &mut Block, state: In<State>, done: Out<u32>) {
+    block.fill(done, |_| u32::from(state[0].status != RUNNING));
 }
 
 perennial::module!(pub CG: start, multiply, advance, check);

@@ -12,11 +12,11 @@ pub fn improve(block: &mut Block, a: In<f64>, mut x: InOut<f64>, residual: Out<f
     block.fill(residual, |_| worst);
 }
 
-/// Says whether any tile is still over `tolerance`.
+/// Says whether every tile is within `tolerance`.
 #[task]
-pub fn judge(block: &mut Block, residuals: In<f64>, go_on: Out<u32>, tolerance: f64) {
+pub fn judge(block: &mut Block, residuals: In<f64>, done: Out<u32>, tolerance: f64) {
     let worst = block.reduce(residuals.range(), 0.0, |i| residuals[i], math::max);
-    block.fill(go_on, |_| u32::from(worst > tolerance));
+    block.fill(done, |_| u32::from(worst <= tolerance));
 }
 
 perennial::module!(pub NEWTON: improve, judge);

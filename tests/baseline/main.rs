@@ -7,7 +7,7 @@ mod trace;
 
 use perennial::baseline::{Baseline, Way};
 use perennial::{Backend, Buffer, Error, Graph, Param, Result, Runtime, Value, Wire};
-use tasks::{BASELINE, assign, blur, decrement, join, sample, spread};
+use tasks::{BASELINE, assign, blur, decrement, is_zero, join, sample, spread};
 
 const LEN: usize = 1000;
 const CHUNK: usize = 256;
@@ -103,7 +103,7 @@ const UNROLLED: [(&str, Build); 3] = [
     }),
 ];
 
-const WHILE: [(&str, Build); 4] = [
+const WHILE: [(&str, Build); 5] = [
     ("while", |data, graph| {
         data.count_down(graph, [0, 4, 100], |graph| diamond(data, graph))
             .count_into(&data.cells.slice(3..));
@@ -121,6 +121,18 @@ const WHILE: [(&str, Build); 4] = [
             data.blur(graph, &data.a, &data.b)
         })
         .swap(&data.a, &data.b);
+    }),
+    ("until, on a wire and in a cell", |data, graph| {
+        let (left, wire) = (data.cells.slice(..1), Wire::new(1));
+        for (done, count) in [(wire.slice(..), 2), (data.cells.slice(1..2), 3)] {
+            graph.add(assign(left.write(), count + 1));
+            let looped = graph.repeat_until(&done, 100, |graph| {
+                diamond(data, graph);
+                graph.add(decrement(left.update()));
+                graph.add(is_zero(left.read(), done.write()));
+            });
+            looped.count_into(&data.cells.slice(count as usize..=count as usize));
+        }
     }),
     ("nested whiles", |data, graph| {
         data.count_down(graph, [0, 3, 100], |graph| {

@@ -48,4 +48,10 @@ pub fn decrement(block: &mut Block, mut out: InOut<u32>) {
     block.update(&mut out, |_, old| old.wrapping_sub(1));
 }
 
-perennial::module!(pub BASELINE: blur, join, sample, spread, assign, decrement);
+/// One for each zero, and zero for the rest.
+#[task]
+pub fn is_zero(block: &mut Block, x: In<u32>, out: Out<u32>) {
+    block.fill(out, |i| u32::from(x[i] == 0));
+}
+
+perennial::module!(pub BASELINE: blur, join, sample, spread, assign, decrement, is_zero);

@@ -1,8 +1,8 @@
 //! Loops, run-time sizes, spawning, and talking to a running loop.
 
-use crate::tasks::{bump, plus, root, twig, whereabouts};
+use crate::tasks::{bump, is_zero, plus, root, twig, whereabouts};
 use crate::{patience, refused, run, runtime};
-use perennial::{Children, Error, Graph, Param, Value};
+use perennial::{Children, Error, Graph, Param, Value, Wire};
 use std::time::Duration;
 
 cases! {
@@ -23,6 +23,33 @@ cases! {
             handle.wait_timeout(patience(&runtime)).unwrap();
             assert_eq!(count.download().unwrap(), [start.min(most)]);
             assert_eq!(left.download().unwrap(), [start - start.min(most)]);
+        }
+    }
+
+    fn a_loop_runs_until_its_body_says_so_in_a_buffer_or_on_a_wire(backend) {
+        let runtime = runtime(backend);
+        let tiles = runtime.info().blocks as usize;
+        let [clock, count, cell] = [0; 3].map(|_| runtime.buffer::<u32>(1).unwrap());
+        let (runs, wire) = (runtime.buffer::<u32>(tiles).unwrap(), Wire::new(1));
+        for done in [cell.slice(..), wire.slice(..)] {
+            let cap = Param::new(0);
+            let mut graph = Graph::new();
+            graph
+                .repeat_until(&done, &cap, |body| {
+                    body.add(bump(runs.chunks(1).update(), 1));
+                    body.add(bump(clock.update(), 1));
+                    body.add(is_zero(clock.read(), done.write()));
+                })
+                .count_into(&count);
+            let plan = runtime.plan(&graph).unwrap();
+            for (needed, most) in [(7, 100), (1, 100), (100, 7), (5, 0), (8, 8), (300, 1000)] {
+                clock.upload(&[0u32.wrapping_sub(needed)]).unwrap();
+                runs.upload(&vec![0; tiles]).unwrap();
+                let handle = plan.with().set(&cap, most).submit().unwrap();
+                handle.wait_timeout(patience(&runtime)).unwrap();
+                assert_eq!(count.download().unwrap(), [needed.min(most)]);
+                assert_eq!(runs.download().unwrap(), vec![needed.min(most); tiles]);
+            }
         }
     }
 

@@ -238,6 +238,19 @@ fn a_wrong_wire() {
         "no tile to write its wire",
         plus(none.read(), wire.write(), 1),
     );
+    bench.graph("a wire that no node of its body writes", |g| {
+        g.add(plus(x.read(), wire.write(), 1));
+        g.repeat_until(&wire.slice(..1), 1, |_| {})
+            .name("culprit")
+            .id()
+    });
+    bench.graph("is 8 of a wire", |g| {
+        g.repeat_until(&wire, 1, |body| {
+            _ = body.add(plus(x.read(), wire.write(), 1))
+        })
+        .name("culprit")
+        .id()
+    });
     bench.graph("is a wire", |g| {
         g.repeat_while(&wire.slice(..1), 1, |_| {})
             .name("culprit")

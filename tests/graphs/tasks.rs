@@ -267,6 +267,12 @@ pub fn plus(block: &mut Block, x: In<u32>, out: Out<u32>, k: u32) {
     block.fill(out, |i| x[i].wrapping_add(k));
 }
 
+/// One for each zero, and zero for the rest.
+#[task]
+pub fn is_zero(block: &mut Block, x: In<u32>, out: Out<u32>) {
+    block.fill(out, |i| u32::from(x[i] == 0));
+}
+
 /// Mixes each element with its two neighbours. It panics if this is tile 0 of iteration `fails_in`.
 #[task]
 pub fn blur(block: &mut Block, x: In<u32>, out: Out<u32>, fails_in: u32) {
@@ -330,5 +336,5 @@ pub fn unlisted(_: &mut Block) {}
 
 perennial::module!(pub GRAPHS:
     write, update, accumulate, scatter, image, parent, child,
-    stamp, toil, glance, plus, blur, bump, whereabouts, mirror, spell, root, twig
+    stamp, toil, glance, plus, is_zero, blur, bump, whereabouts, mirror, spell, root, twig
 );

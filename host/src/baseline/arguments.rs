@@ -2,7 +2,7 @@
 
 use super::script::{Iteration, Launch};
 use crate::backend::{Allocation, Place};
-use crate::data::{Area, Argument, Datum, Number, Parameter, Source, Tiling};
+use crate::data::{Access, Area, Argument, Datum, Number, Parameter, Source, Tiling};
 use crate::graph::Call;
 use crate::planner::{NodeInfo, swapped, tiles};
 use crate::runtime::Core;
@@ -173,19 +173,25 @@ impl Store {
         Ok(settled)
     }
 
-    /// The address of an area of a buffer.
+    /// The address of an area of a buffer or a wire.
     pub fn locate(
         &mut self,
-        area: &Area,
+        core: &Core,
+        Access { area, mode }: &Access,
         is_odd: bool,
         scope: &Scope<'_>,
         node: &NodeInfo,
     ) -> Result<u64> {
         let offset = self.settle(area, scope, node)?.start * area.element;
-        match scope.source(&area.source, is_odd) {
-            Source::Buffer(storage) => Ok(storage.memory.address() + offset as u64),
-            _ => Err(refusal(node, "a binding")),
-        }
+        let start = match *scope.source(&area.source, is_odd) {
+            Source::Buffer(ref storage) => storage.memory.address(),
+            Source::Wire { id, len } => {
+                let key = Key::Wire(id, scope.writer(id, mode.writes(), node.number));
+                self.address(core, key, || vec![0; len * area.element])?
+            }
+            _ => return Err(refusal(node, "a binding")),
+        };
+        Ok(start + offset as u64)
     }
 
     /// Appends the arguments of `call` to `launch`.
@@ -201,17 +207,8 @@ impl Store {
         for argument in &call.arguments {
             match argument {
                 Argument::Region(access) => {
-                    let area = &access.area;
-                    let address = match area.source {
-                        Source::Wire { id, len } => {
-                            let writer = scope.writer(id, access.mode.writes(), node.number);
-                            let zeros = || vec![0; len * area.element];
-                            self.address(core, Key::Wire(id, writer), zeros)?
-                                + (area.start * area.element) as u64
-                        }
-                        _ => self.locate(area, is_odd, scope, node)?,
-                    };
-                    launch.push(&self.view(core, area, address)?, align_of::<View>());
+                    let address = self.locate(core, access, is_odd, scope, node)?;
+                    launch.push(&self.view(core, &access.area, address)?, align_of::<View>());
                 }
                 Argument::Scalar(Datum::Fixed(bytes), align) => {
                     launch.push(bytes, *align);

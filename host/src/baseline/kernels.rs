@@ -120,6 +120,7 @@ impl Binder {
             count_into: looped.count_into,
             cap: looped.cap,
             is_inside: is_inside.into(),
+            is_until: looped.is_until.into(),
             ..Extra::default()
         };
         (self.test, extra)

@@ -113,7 +113,8 @@ fn bodies(program: &Program) -> FxHashMap<Option<u32>, Vec<Member>> {
     bodies
 }
 
-/// By statement: each wire that it reads, and the latest node before it to write that.
+/// By statement, and then for the graph's end: each wire that is read there, and the latest node
+/// before it to write that. At the end, all are read.
 fn writers(graph: &Graph, members: &[Member]) -> Vec<Vec<(u64, u32)>> {
     let mut members = members.to_vec();
     members.sort_unstable_by_key(|member| member.statement);
@@ -133,7 +134,9 @@ fn writers(graph: &Graph, members: &[Member]) -> Vec<Vec<(u64, u32)>> {
         latest.extend(wires(true).map(|id| (id, member.node)));
         read
     };
-    members.iter().map(of).collect()
+    let mut writers: Vec<_> = members.iter().map(of).collect();
+    writers.push(latest.into_iter().collect());
+    writers
 }
 
 impl Lowering<'_> {
@@ -242,9 +245,9 @@ impl Lowering<'_> {
 
     /// The address of a loop's condition or count.
     fn cell(&mut self, cell: &Access, node: &NodeInfo, scope: &Scope<'_>) -> Result<u64> {
-        let address = self.store.locate(&cell.area, false, scope, node)?;
-        if address != self.store.locate(&cell.area, true, scope, node)? {
-            let what = "a condition or a count in a buffer that a `repeat_while` swaps";
+        let address = self.store.locate(self.core, cell, false, scope, node)?;
+        if address != self.store.locate(self.core, cell, true, scope, node)? {
+            let what = "a condition or a count in a buffer that a loop with a condition swaps";
             return Err(refusal(node, what));
         }
         Ok(address)
@@ -297,15 +300,22 @@ impl Lowering<'_> {
         inner.iteration = Iteration::Counted(counter);
         if !repeat.swaps.is_empty() {
             if inner.parity.replace(counter).is_some() {
-                return Err(refusal(node, "a `repeat_while` that swaps inside another"));
+                return Err(refusal(
+                    node,
+                    "a loop with a condition and swaps inside another",
+                ));
             }
             inner.swaps.push((&repeat.swaps, true));
         }
         let outer = std::mem::take(&mut self.sequence);
         self.body(&repeat.body, Some(node.number), &inner, &[])?;
+        let members = self.bodies.get(&Some(node.number));
+        let mut writers = writers(&repeat.body, members.map_or(&[], Vec::as_slice));
+        inner.writers = writers.pop().unwrap_or_default();
         let looped = While {
             body: std::mem::replace(&mut self.sequence, outer).finish(),
-            condition: self.cell(condition, node, &inner)?,
+            condition: self.cell(&condition.cell, node, &inner)?,
+            is_until: condition.is_until,
             cap: count,
             counter,
             count_into,
@@ -334,11 +344,11 @@ impl Lowering<'_> {
                 ..Launch::default()
             };
             launch.fill(scope, |launch, is_odd| {
-                let mut view = |Access { area, .. }: &Access| {
-                    let address = self.store.locate(area, is_odd, scope, node);
+                let mut view = |access: &Access| {
+                    let address = self.store.locate(self.core, access, is_odd, scope, node);
                     address.map(|address| View {
                         address,
-                        rule: tiles::rule(area),
+                        rule: tiles::rule(&access.area),
                         ..View::default()
                     })
                 };

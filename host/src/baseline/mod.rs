@@ -22,8 +22,8 @@
 //! | In the graph | In a baseline |
 //! |---|---|
 //! | [`repeat`](Graph::repeat) | Unrolled. Swapped buffers change names |
-//! | [`repeat_while`](Graph::repeat_while) | A while node, or on streams a loop on the host. The kernel before the test makes it, so only a loop with no node before it costs one more. Nothing runs beside the loop |
-//! | [`count_into`](crate::Loop::count_into) | Free for `repeat_while`, and a kernel for `repeat` |
+//! | [`repeat_while`](Graph::repeat_while), [`repeat_until`](Graph::repeat_until) | A while node, or on streams a loop on the host. The kernel before the test makes it, so only a loop with no node before it costs one more. Nothing runs beside the loop |
+//! | [`count_into`](crate::Loop::count_into) | Free for those two, and a kernel for `repeat` |
 //! | [`Wire`](crate::Wire) | A device buffer for each writer. It is not cleared, so tiles have to write their part every time |
 //! | Partitions and costs | Ignored |
 //! | Branches, children, mailboxes, outboxes, bindings, and windows or tile counts that only the device knows | Refused |

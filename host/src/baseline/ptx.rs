@@ -57,7 +57,7 @@ pub(super) enum Ending {
 }
 
 /// The third argument of a variant that [needs](Variant::has_extra) one. Each `u64` is an address,
-/// but for `handle`.
+/// but for `handle`, `blocks` and `is_until`.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Extra {
@@ -72,6 +72,7 @@ pub(super) struct Extra {
     pub count_into: u64,
     pub handle: u64,
     pub blocks: u64,
+    pub is_until: u64,
     pub cap: u32,
     /// Zero in the test before the first iteration.
     pub is_inside: u32,
@@ -187,11 +188,14 @@ $L_last:
         );
         if self != Self::Signal {
             code += &load!(condition: 64, counter: 64, count_into: 64, cap: 32, is_inside: 32);
+            code += &load!(is_until: 32);
             code += "	ld.relaxed.gpu.b32 %x_value, [%x_condition];
 	ld.relaxed.gpu.b32 %x_n, [%x_counter];
 	mad.lo.u32 %x_n, %x_n, %x_is_inside, %x_is_inside;
 	st.b32 [%x_counter], %x_n;
-	setp.ne.u32 %x_again, %x_value, 0;
+	setp.ne.u32 %x_p, %x_is_until, 0;
+	@%x_p mul.lo.u32 %x_value, %x_value, %x_is_inside;
+	setp.ne.xor.u32 %x_again, %x_value, 0, %x_p;
 	setp.lt.and.u32 %x_again, %x_n, %x_cap, %x_again;
 	setp.ne.and.b64 %x_p, %x_count_into, 0, !%x_again;
 	@%x_p st.b32 [%x_count_into], %x_n;\n";

@@ -8,11 +8,13 @@ pub(super) struct Stage {
     pub then: Option<While>,
 }
 
-/// A loop whose condition is on the device. Its fields are addresses, but for `cap`.
+/// A loop whose condition is on the device. Each `u64` is an address.
 #[derive(Clone)]
 pub(super) struct While {
     pub body: Vec<Stage>,
     pub condition: u64,
+    /// Whether the condition ends it by not being zero, and is not read before the first iteration.
+    pub is_until: bool,
     pub cap: u32,
     /// The iterations that have ended.
     pub counter: u64,

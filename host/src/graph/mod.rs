@@ -96,9 +96,17 @@ pub(crate) struct Transfer {
 pub(crate) struct Repeat {
     pub body: Graph,
     pub count: Datum,
-    pub condition: Option<Access>,
+    pub condition: Option<Condition>,
     pub swaps: Vec<[Area; 2]>,
     pub count_into: Option<Access>,
+}
+
+/// What ends a loop before its count.
+#[derive(Clone)]
+pub(crate) struct Condition {
+    pub cell: Access,
+    /// Whether it is read after the body, and stops the loop by not being zero.
+    pub is_until: bool,
 }
 
 impl Repeat {
@@ -108,6 +116,12 @@ impl Repeat {
             (Datum::Fixed(bytes), None) => Some(bytemuck::pod_read_unaligned(bytes)),
             _ => None,
         }
+    }
+
+    /// Its condition, if that is read after the body.
+    pub fn until(&self) -> Option<&Access> {
+        let condition = self.condition.as_ref()?;
+        condition.is_until.then_some(&condition.cell)
     }
 }
 
@@ -222,15 +236,32 @@ impl Graph {
         cap: impl Into<Scalar<u32>>,
         body: impl FnOnce(&mut Self),
     ) -> Loop<'_> {
-        self.looped(Some(condition.area.access(Mode::Read)), cap.into(), body)
+        self.looped(Some((condition, false)), cap.into(), body)
+    }
+
+    /// Runs `body` until it leaves the one element of `done` not zero, at most `cap` times.
+    ///
+    /// `done` can be a [`Wire`](crate::Wire) that the body writes. That is the fastest way to end a
+    /// loop that has several blocks, as none of them needs a fence for it.
+    pub fn repeat_until(
+        &mut self,
+        done: &Region<u32>,
+        cap: impl Into<Scalar<u32>>,
+        body: impl FnOnce(&mut Self),
+    ) -> Loop<'_> {
+        self.looped(Some((done, true)), cap.into(), body)
     }
 
     fn looped(
         &mut self,
-        condition: Option<Access>,
+        condition: Option<(&Region<u32>, bool)>,
         count: Scalar<u32>,
         body: impl FnOnce(&mut Self),
     ) -> Loop<'_> {
+        let condition = condition.map(|(cell, is_until)| Condition {
+            cell: cell.area.access(Mode::Read),
+            is_until,
+        });
         let repeat = Repeat {
             body: Self::built(body),
             count: count.0,

@@ -77,10 +77,17 @@ pub(super) enum Work<'g> {
     Exchange(Box<Task>),
     Family(Box<Family<'g>>),
     Port(&'g Transfer),
-    /// Every member reads the condition of its loop or branch.
-    Test(&'g Access),
+    Test(Test<'g>),
     Loop(Box<Looped<'g>>),
     Branch(Box<Branched<'g>>),
+}
+
+/// Every member reads the condition of its loop or branch.
+#[derive(Clone, Copy)]
+pub(super) struct Test<'g> {
+    pub cell: &'g Access,
+    /// Whether it ends the body, and not begins it.
+    pub is_last: bool,
 }
 
 pub(super) struct Family<'g> {

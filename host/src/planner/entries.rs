@@ -1,6 +1,6 @@
 //! Turns statements into the entries of a body.
 
-use super::body::{Branched, Entry, Family, Looped, Role, Work};
+use super::body::{Branched, Entry, Family, Looped, Role, Test, Work};
 use super::children::family;
 use super::stages::bodies;
 use super::{Context, hazards, tiles};
@@ -82,14 +82,12 @@ pub(super) fn add<'g>(
         Kind::Port(transfer) => push(Work::Port(transfer), partition, 1, Some(2_000)),
         Kind::Loop(repeat) => {
             let graphs = [&repeat.body].into_iter();
-            let (mut body, members) = bodies(
-                node,
-                graphs,
-                Role::Loop,
-                repeat.condition.as_ref(),
-                &repeat.swaps,
-                context,
-            )?;
+            let test = repeat.condition.as_ref().map(|condition| Test {
+                cell: &condition.cell,
+                is_last: condition.is_until,
+            });
+            let (mut body, members) =
+                bodies(node, graphs, Role::Loop, test, &repeat.swaps, context)?;
             let body = body.remove(0);
             // One member writes the count as it leaves, when others may still be in the body.
             if repeat.count_into.as_ref().is_some_and(|cell| {
@@ -139,14 +137,11 @@ pub(super) fn add<'g>(
         }
         Kind::Branch(branch) => {
             let graphs = branch.arms.iter().map(|arm| &arm.body);
-            let (arms, members) = bodies(
-                node,
-                graphs,
-                Role::Arm,
-                Some(&branch.selector),
-                &[],
-                context,
-            )?;
+            let test = Test {
+                cell: &branch.selector,
+                is_last: false,
+            };
+            let (arms, members) = bodies(node, graphs, Role::Arm, Some(test), &[], context)?;
             let (partition, cost) = (
                 context.partition_of(members[0]),
                 arms.iter().map(|arm| arm.span_ns).max(),

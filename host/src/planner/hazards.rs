@@ -35,7 +35,7 @@ fn accesses_without_task<'a>(work: &'a Work<'_>, f: &mut dyn FnMut(&'a Area, Mod
         Work::Port(transfer) => [&transfer.value, &transfer.place]
             .into_iter()
             .for_each(|access| area(&access.area, access.mode, f)),
-        Work::Test(access) => area(&access.area, Mode::Read, f),
+        Work::Test(test) => area(&test.cell.area, Mode::Read, f),
         Work::Loop(looped) => {
             let inside = looped.body.entries.iter();
             inside.for_each(|inner| accesses(inner, f));

@@ -266,13 +266,10 @@ impl<'a> Operands<'a> {
                 Argument::Region(access) if matches!(access.area.source, Source::Wire { .. }) => {
                     let version = wires.next().expect("each wire argument has a version");
                     let is_send = access.mode.writes();
-                    self.wire(
-                        &access.area,
-                        tiles,
-                        version,
-                        is_send,
-                        &mut staged[usize::from(is_send)],
-                    );
+                    let staged = &mut staged[usize::from(is_send)];
+                    let view = self.wire(&access.area, tiles, version, is_send, staged);
+                    let at = self.push(view);
+                    self.staged.push(at);
                 }
                 Argument::Region(access) => self.region(&access.area, tiles),
                 Argument::Scalar(datum, align) => {
@@ -344,7 +341,14 @@ impl<'a> Operands<'a> {
         }
     }
 
-    /// Appends a view of the stage, and moves the tile's words to it or from it.
+    /// Receives the one element of `area`, and makes the word at `at` its address.
+    pub fn wire_cell(&mut self, at: usize, area: &Area, version: &Version) {
+        let view = self.wire(&area.tiled(Tiling::Whole), &(0..1), version, false, &mut 0);
+        self.bytes[at..at + 8].copy_from_slice(&view.address.to_le_bytes());
+        self.staged.push(at);
+    }
+
+    /// Moves the tile's words to or from the stage, and gives a view that counts from there.
     fn wire(
         &mut self,
         area: &Area,
@@ -352,7 +356,7 @@ impl<'a> Operands<'a> {
         version: &Version,
         is_send: bool,
         staged: &mut usize,
-    ) {
+    ) -> View {
         let rule = tiles::rule(area);
         let range = if tiles.is_empty() {
             [0; 2]
@@ -361,12 +365,6 @@ impl<'a> Operands<'a> {
         };
         let [start, end] = range.map(|index| index as usize * area.element);
         let stage = *staged + if is_send { STAGE_BYTES } else { 0 };
-        let at = self.push(View {
-            address: stage.wrapping_sub(start) as u64,
-            range,
-            rule,
-        });
-        self.staged.push(at);
         let copy = if is_send {
             0
         } else {
@@ -387,5 +385,10 @@ impl<'a> Operands<'a> {
         }
         .push(transfer);
         *staged += (end - start).next_multiple_of(16);
+        View {
+            address: stage.wrapping_sub(start) as u64,
+            range,
+            rule,
+        }
     }
 }

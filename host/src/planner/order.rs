@@ -116,12 +116,10 @@ pub(super) fn sort(body: &mut Body<'_>, context: &mut Context<'_>) -> Result<()>
     if sorted < count {
         return Err(cycle(body, &waiting, context));
     }
-    if body
-        .entries
-        .first()
-        .is_some_and(|entry| matches!(entry.work, Work::Test(_)))
-    {
-        levels[0] = u64::MAX;
+    for index in [0, count.saturating_sub(1)] {
+        if let Some(Work::Test(test)) = body.entries.get(index).map(|entry| &entry.work) {
+            levels[index] = if test.is_last { 0 } else { u64::MAX };
+        }
     }
     body.order = (0..count as u32).collect();
     if context.options.serial {
@@ -133,7 +131,8 @@ pub(super) fn sort(body: &mut Body<'_>, context: &mut Context<'_>) -> Result<()>
     for (entry, index) in body.entries.iter().zip(0..) {
         for &earlier in body.predecessors.get(index) {
             let earlier = &body.entries[earlier as usize];
-            if earlier.node != entry.node && !matches!(earlier.work, Work::Test(_)) {
+            let is_test = |entry: &Entry<'_>| matches!(entry.work, Work::Test(_));
+            if earlier.node != entry.node && !is_test(earlier) && !is_test(entry) {
                 context.edges.push([earlier.node, entry.node]);
             }
         }

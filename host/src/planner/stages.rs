@@ -1,10 +1,10 @@
 //! Takes the graph, and each loop's body and arm in it, through the stages of planning.
 
-use super::body::{Body, Entry, Role, Work};
+use super::body::{Body, Entry, Role, Test, Work};
 use super::units::{SHORT_NS, split};
 use super::wires::Wires;
 use super::{Context, Lists, entries, hazards, order, place, sync};
-use crate::data::{Access, Area};
+use crate::data::Area;
 use crate::{Graph, Result};
 
 /// Plans a whole graph.
@@ -25,11 +25,11 @@ pub(super) fn bodies<'g>(
     node: u32,
     graphs: impl Iterator<Item = &'g Graph>,
     role: Role,
-    test: Option<&'g Access>,
+    test: Option<Test<'g>>,
     swaps: &'g [[Area; 2]],
     context: &mut Context<'_>,
 ) -> Result<(Vec<Body<'g>>, Vec<u32>)> {
-    let test = test.map(|access| (node, access));
+    let test = test.map(|test| (node, test));
     let analysed: Vec<_> = graphs
         .map(|graph| analyse(graph, role, test, swaps, context))
         .collect::<Result<_>>()?;
@@ -61,19 +61,23 @@ pub(super) fn bodies<'g>(
 fn analyse<'g>(
     graph: &'g Graph,
     role: Role,
-    test: Option<(u32, &'g Access)>,
+    test: Option<(u32, Test<'g>)>,
     swaps: &'g [[Area; 2]],
     context: &mut Context<'_>,
 ) -> Result<(Body<'g>, Vec<u32>)> {
     let mut entries = Vec::with_capacity(graph.statements.len() + 1);
-    entries.extend(test.map(|(node, access)| Entry {
-        node,
-        work: Work::Test(access),
-        partition: 0,
-        tiles: 1,
-        cost_ns: Some(0),
-        units: 0..0,
-    }));
+    let test = |is_last: bool| {
+        let (node, test) = test.filter(|(_, test)| test.is_last == is_last)?;
+        Some(Entry {
+            node,
+            work: Work::Test(test),
+            partition: 0,
+            tiles: 1,
+            cost_ns: Some(0),
+            units: 0..0,
+        })
+    };
+    entries.extend(test(false));
     // A statement's entries are those from its own start to the next one's.
     let mut starts = Vec::with_capacity(graph.statements.len() + 1);
     for statement in graph.statements.iter() {
@@ -81,6 +85,7 @@ fn analyse<'g>(
         entries::add(&statement.kind, &mut entries, context)?;
     }
     starts.push(entries.len() as u32);
+    entries.extend(test(true));
 
     let is_short = |entry: &Entry<'_>| {
         matches!(entry.work, Work::Task(_)) && entry.cost_ns.is_some_and(|cost| cost <= SHORT_NS)

@@ -105,6 +105,10 @@ impl Survey<'_> {
                 Kind::Loop(repeat) => {
                     self.effects.enter();
                     self.body(&repeat.body, Some(number), partition, nodes)?;
+                    if let Some(done) = repeat.until() {
+                        self.done(done)
+                            .map_err(|problem| nodes[number as usize].error(problem))?;
+                    }
                     self.end_loop(repeat);
                 }
                 Kind::Branch(branch) => {
@@ -295,6 +299,20 @@ impl Survey<'_> {
         self.access(access, true)
     }
 
+    /// The condition of a `repeat_until`, which can also be on a wire.
+    fn done(&mut self, access: &Access) -> Checked {
+        if !matches!(access.area.source, Source::Wire { .. }) {
+            return self.cell(access, "its condition");
+        }
+        tiles::check(access)?;
+        match access.area.len {
+            1 => self.access(access, true),
+            len => Err(format!(
+                "its condition has to be one element, and is {len} of a wire (use `slice`)"
+            )),
+        }
+    }
+
     fn number(&mut self, number: &Number) -> Checked {
         match number {
             Number::Iteration => {}
@@ -319,7 +337,9 @@ impl Survey<'_> {
         self.datum(&repeat.count);
         if let Some(condition) = &repeat.condition {
             self.is_open_ended = true;
-            self.cell(condition, "its condition")?;
+            if !condition.is_until {
+                self.cell(&condition.cell, "its condition")?;
+            }
         }
         if let Some(cell) = &repeat.count_into {
             // It is written after the body, so here it only has to be valid.

@@ -1,6 +1,6 @@
 //! Which node's values each reader of a wire gets, and where their slots lie.
 
-use super::body::{Body, Dependency, Role};
+use super::body::{Body, Dependency, Role, Work};
 use super::{Context, Lists, tiles};
 use crate::data::{Access, Mode, Source, Tiling};
 use crate::{Result, limits};
@@ -42,13 +42,13 @@ impl Wires {
         let mut wires = Self::default();
         let mut latest = FxHashMap::default();
         for (entry, index) in body.entries.iter().zip(0..) {
-            let accesses: Vec<&Access> = entry
-                .work
-                .task()
-                .iter()
-                .flat_map(|task| task.call.regions())
-                .filter(is_wire)
-                .collect();
+            let accesses: Vec<&Access> = match &entry.work {
+                Work::Test(test) => [test.cell].into_iter().filter(is_wire).collect(),
+                work => (work.task().iter())
+                    .flat_map(|task| task.call.regions())
+                    .filter(is_wire)
+                    .collect(),
+            };
             let mut versions = Vec::with_capacity(accesses.len());
             let mut staged = [0; 2];
             for Access { area, mode } in &accesses {
@@ -57,7 +57,12 @@ impl Wires {
                     ((rule.before + rule.span).min(rule.len) as usize * area.element)
                         .next_multiple_of(16);
                 if *mode == Mode::Read {
-                    let problem = "it reads a wire that no earlier node of the same graph, loop body or arm writes";
+                    let problem = match entry.work {
+                        Work::Test(_) => "its condition is a wire that no node of its body writes",
+                        _ => {
+                            "it reads a wire that no earlier node of the same graph, loop body or arm writes"
+                        }
+                    };
                     let version: u32 = *latest
                         .get(&area.source.id())
                         .ok_or_else(|| context.error(entry.node, problem))?;

@@ -91,7 +91,7 @@ impl Generator<'_> {
         let data = self.dice.shuffled(DATA);
         let repeat = Loop {
             count: Some(SMALL + 1),
-            condition: None,
+            condition: self.dice.one_in(4).then(|| self.until(&mut body)),
             swaps: vec![[data[0], data[1]], [data[2], data[3]]],
             count_into: None,
             body,
@@ -117,12 +117,17 @@ impl Generator<'_> {
         let count = self.dice.within(0..most + 3).min(most) as u32;
         let data = self.dice.shuffled(DATA);
         let pairs = [[data[0], data[1]], [data[2], data[3]], [4, 5]];
+        let mut body = self.inner(depth);
         let mut repeat = Loop {
             count: (!self.dice.one_in(5)).then_some(count),
-            condition: self.dice.one_in(3).then(|| self.cell()),
+            condition: match self.dice.within(0..6) {
+                0 | 1 => Some(Condition::While(self.cell())),
+                2 | 3 => Some(self.until(&mut body)),
+                _ => None,
+            },
             swaps: pairs.into_iter().filter(|_| self.dice.one_in(4)).collect(),
             count_into: None,
-            body: self.inner(depth),
+            body,
         };
         let cell = (self.dice.within(CELLS), self.dice.within(0..CELL_COUNT));
         let used = Kind::Loop(repeat.clone()).footprint();
@@ -130,6 +135,26 @@ impl Generator<'_> {
             repeat.count_into = Some(cell);
         }
         repeat
+    }
+
+    /// A condition on a cell, or on a wire that `body` writes, which then holds zeros and ones.
+    fn until(&mut self, body: &mut Body) -> Condition {
+        let mut found = None;
+        for (kind, _) in &mut body.statements {
+            if let Kind::Task(task) = kind
+                && let Source::Wire(_) = task.output.source
+            {
+                task.action = Action::Write { below: 2 };
+                found = Some((task.output.source, task.output.len));
+            }
+        }
+        match found {
+            Some((wire, len)) => Condition::Until(wire, self.dice.within(0..len)),
+            None => {
+                let (slot, at) = self.cell();
+                Condition::Until(Source::Slot(slot), at)
+            }
+        }
     }
 
     fn task(&mut self, wires: &mut Vec<usize>) -> Box<Task> {

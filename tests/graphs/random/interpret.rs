@@ -107,11 +107,15 @@ impl Run<'_> {
     }
 
     fn repeat(&mut self, repeat: &Loop) {
-        let mut done = 0;
-        while done < repeat.count.unwrap_or(self.submission.count)
-            && repeat.condition.is_none_or(|cell| *self.cell(cell) != 0)
-        {
+        let (mut done, mut is_over) = (0, false);
+        while done < repeat.count.unwrap_or(self.submission.count) && !is_over {
+            if matches!(repeat.condition, Some(Condition::While(cell)) if *self.cell(cell) == 0) {
+                break;
+            }
             self.body(&repeat.body, done);
+            if let Some(Condition::Until(source, at)) = repeat.condition {
+                is_over = self.source(source)[at] != 0;
+            }
             for pair in &repeat.swaps {
                 let [a, b] = pair.map(|slot| self.submission.buffers[slot]);
                 self.machine.buffers.swap(a, b);

@@ -89,12 +89,15 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn region(&self, area: &Area) -> Region<u32> {
-        let source = match area.source {
+    fn source(&self, source: Source) -> &Region<u32> {
+        match source {
             Source::Slot(slot) => self.slot(slot),
             Source::Wire(wire) => &self.wires[wire],
-        };
-        let mut region = source.slice(area.extent.clone());
+        }
+    }
+
+    fn region(&self, area: &Area) -> Region<u32> {
+        let mut region = self.source(area.source).slice(area.extent.clone());
         if let Some((index, stride)) = area.window {
             region = region.window(self.number(index), stride, area.len);
         }
@@ -156,7 +159,10 @@ impl<'a> Lowering<'a> {
         };
         let build = |body: &mut Graph| self.body(&repeat.body, body);
         let mut added = match repeat.condition {
-            Some(cell) => graph.repeat_while(&self.cell(cell), count, build),
+            Some(Condition::While(cell)) => graph.repeat_while(&self.cell(cell), count, build),
+            Some(Condition::Until(source, at)) => {
+                graph.repeat_until(&self.source(source).slice(at..=at), count, build)
+            }
             None => graph.repeat(count, build),
         };
         for &[a, b] in &repeat.swaps {

@@ -78,11 +78,18 @@ pub struct Task {
     pub cost_ns: Option<u64>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Condition {
+    While(Cell),
+    /// An element of a slot, or of a wire that the body writes.
+    Until(Source, usize),
+}
+
 #[derive(Clone, Debug)]
 pub struct Loop {
     /// `None` is the parameter.
     pub count: Option<u32>,
-    pub condition: Option<Cell>,
+    pub condition: Option<Condition>,
     pub swaps: Vec<[usize; 2]>,
     pub count_into: Option<Cell>,
     pub body: Body,
@@ -196,9 +203,13 @@ impl Kind {
                 let mut all = repeat.body.footprint();
                 let swapped = repeat.swaps.iter().flatten();
                 all.extend(swapped.map(|&slot| (Source::Slot(slot), 0..usize::MAX, true)));
-                for (cell, writes) in [(repeat.condition, false), (repeat.count_into, true)] {
-                    all.extend(cell.into_iter().flat_map(|at| cell_footprint(at, writes)));
-                }
+                all.extend(match repeat.condition {
+                    Some(Condition::While(cell)) => cell_footprint(cell, false),
+                    Some(Condition::Until(source, at)) => vec![(source, at..at + 1, false)],
+                    None => Vec::new(),
+                });
+                let count = repeat.count_into.into_iter();
+                all.extend(count.flat_map(|cell| cell_footprint(cell, true)));
                 all
             }
             Self::IfElse(cell, arms) => branch(*cell, arms),

@@ -3,13 +3,22 @@
 use super::{Act, Emitter, Links};
 use crate::Result;
 use crate::data::Access;
-use crate::planner::body::{Body, Branched, Looped};
+use crate::planner::body::{Body, Branched, Looped, Test};
+use crate::planner::wires::Version;
 use perennial_shared::program::{Control, Step, action};
 use std::mem::offset_of;
 
+/// The tests of one member of a loop, which have yet to be aimed out of it.
+#[derive(Default)]
+pub(super) struct Exits<'a> {
+    tests: Vec<usize>,
+    /// What a test that ends the body signals, whichever way it goes.
+    signals: &'a [u32],
+}
+
 impl<'a> Emitter<'a, '_> {
     /// Writes a control step that goes on to the step after it, until [`aim`](Self::aim) says otherwise.
-    pub(super) fn control(
+    fn control(
         &mut self,
         action: u32,
         control: Control,
@@ -33,12 +42,39 @@ impl<'a> Emitter<'a, '_> {
         self.image[step + size_of::<Step>() + field..][..4].copy_from_slice(&target.to_le_bytes());
     }
 
+    /// Writes the test of a loop, whose condition is on `wire` if it has one.
+    pub(super) fn test(
+        &mut self,
+        Test { cell, is_last }: Test<'_>,
+        wire: Option<&Version>,
+        links: Links<'a>,
+        exits: &mut Exits<'a>,
+    ) -> Result<()> {
+        let at = self.operands.push(Control {
+            other: (!is_last).into(),
+            ..Control::default()
+        });
+        match wire {
+            Some(version) => self.operands.wire_cell(at, &cell.area, version),
+            None => self.operands.address(at, &cell.area),
+        }
+        if !is_last {
+            exits.tests.push(self.step(Act::own(action::TEST), links)?);
+            return Ok(());
+        }
+        // A jump skips a step's signals, and this epoch needs them even if it is the last.
+        let (first, last) = links.split();
+        exits.tests.push(self.step(Act::own(action::TEST), first)?);
+        exits.signals = last.signals;
+        self.bare(last)
+    }
+
     /// Writes `member`'s strand of `body`.
     fn strand(
         &mut self,
         body: &'a Body<'_>,
         member: u32,
-        mut exits: Option<&mut Vec<usize>>,
+        mut exits: Option<&mut Exits<'a>>,
     ) -> Result<()> {
         let node = self.node;
         let strand = body.members.partition_point(|&other| other < member);
@@ -66,13 +102,13 @@ impl<'a> Emitter<'a, '_> {
             ..Control::default()
         };
         let enter = self.control(action::ENTER, scope, None, first)?;
-        let (top, mut tests, mut nexts) = (self.here(), Vec::new(), Vec::new());
+        let (top, mut exits, mut nexts) = (self.here(), Exits::default(), Vec::new());
         for swaps in [&[], body.swaps]
             .into_iter()
             .take(if body.swaps.is_empty() { 1 } else { 2 })
         {
             self.operands.swaps.push(swaps);
-            self.strand(body, member, Some(&mut tests))?;
+            self.strand(body, member, Some(&mut exits))?;
             self.operands.swaps.pop();
             let at = self.operands.push(Control::default());
             self.operands
@@ -84,12 +120,20 @@ impl<'a> Emitter<'a, '_> {
         let tail = nexts[nexts.len() - 1];
         self.aim(enter, offset_of!(Control, target), tail as u32);
         self.aim(tail, offset_of!(Control, target), top);
-        nexts
-            .into_iter()
-            .for_each(|next| self.aim(next, offset_of!(Control, other), self.here()));
-        tests
-            .into_iter()
-            .for_each(|test| self.aim(test, offset_of!(Control, target), self.here()));
+        for test in exits.tests {
+            self.aim(test, offset_of!(Control, target), self.here());
+        }
+        if repeat.until().is_some() {
+            self.bare(Links {
+                signals: exits.signals,
+                ..Links::default()
+            })?;
+            // With a count of zero, it counts the iteration that has ended and begins no other.
+            nexts.push(self.control(action::NEXT, Control::default(), None, Links::default())?);
+        }
+        for next in nexts {
+            self.aim(next, offset_of!(Control, other), self.here());
+        }
         self.control(
             action::EXIT,
             scope,

@@ -1,12 +1,13 @@
 //! The steps of a site: a task, a family or a port.
 
+use super::control::Exits;
 use super::{Act, Emitter, Links};
 use crate::Result;
 use crate::data::Mode;
 use crate::graph::{Task, Transfer};
 use crate::planner::body::{Body, Entry, Family, Work};
 use crate::planner::units::part;
-use perennial_shared::program::{self, Control, Tiles, action, flag};
+use perennial_shared::program::{self, Tiles, action, flag};
 use perennial_shared::view::Pool;
 use std::ops::Range;
 
@@ -17,7 +18,7 @@ impl<'a> Emitter<'a, '_> {
         body: &'a Body<'_>,
         index: u32,
         is_last: bool,
-        exits: Option<&mut Vec<usize>>,
+        exits: Option<&mut Exits<'a>>,
     ) -> Result<()> {
         let site = &body.sites.items[index as usize];
         let unit = &body.units[site.unit as usize];
@@ -31,7 +32,7 @@ impl<'a> Emitter<'a, '_> {
         self.node = entry.node;
         let node = &mut self.context.nodes[entry.node as usize];
         node.items = Some([node.items.map_or(self.item, |[first, _]| first), self.item]);
-        let wires = body
+        let mut wires = body
             .wires
             .arguments
             .get(unit.entry)
@@ -57,18 +58,8 @@ impl<'a> Emitter<'a, '_> {
             }
             Work::Family(family) => self.family(entry, family, site.member, links),
             Work::Port(transfer) => self.port(transfer, links),
-            Work::Test(cell) => match exits {
-                Some(exits) => self
-                    .control(
-                        action::TEST,
-                        Control {
-                            other: 1,
-                            ..Control::default()
-                        },
-                        Some(cell),
-                        links,
-                    )
-                    .map(|at| exits.push(at)),
+            Work::Test(test) => match exits {
+                Some(exits) => self.test(*test, wires.next(), links, exits),
                 // A branch has read its condition before it enters the arm.
                 None => self.bare(links),
             },
