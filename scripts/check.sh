@@ -60,8 +60,12 @@ check_warps() {
             echo "error: ptxas cannot see that warps stay together in $module.ptx (docs/toolchain.md)." >&2
             return 1
         fi
+        if grep -qwE 'LDL|STL' "$cubin.sass"; then
+            echo "error: the resident kernel of $module.ptx spills, or keeps an array in local memory." >&2
+            return 1
+        fi
     done
-    echo "Warps: ptxas sees that they stay together."
+    echo "Warps: ptxas sees that they stay together, and needs no local memory."
 }
 
 check_loom() {

@@ -182,6 +182,9 @@ pub mod flag {
     pub const LATE: u32 = 1 << 28;
     /// Before: the step that precedes this one sends from the stage, so a barrier has to come first.
     pub const SYNC: u32 = 1 << 29;
+    /// After: the next step is chained, and this one has one or two sends, of at most
+    /// [`SHORT`](super::Transfer::SHORT) words each.
+    pub const PROMPT: u32 = 1 << 29;
     /// After: the item ends here.
     pub const LAST: u32 = 1 << 30;
     /// After: the next step has the same task, and all that comes between the two is either signals

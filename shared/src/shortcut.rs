@@ -2,24 +2,45 @@
 
 use crate::program::{After, Before, ENTRY_BYTES, Frame, Link, Step, Transfer, action, flag};
 
-/// Whether `transfers` are few enough, and short enough, for [`flag::DIRECT`].
-#[must_use]
-pub fn is_short(transfers: &[Transfer]) -> bool {
-    matches!(transfers, [one] if (1..=Transfer::SHORT).contains(&one.words.into()))
+/// How little a step sends, which decides the ways that are open to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sends {
+    /// Little enough for [`flag::DIRECT`].
+    One,
+    /// Little enough for [`flag::PROMPT`].
+    Few,
+    /// More, or nothing.
+    #[default]
+    Other,
 }
 
-/// The same for transfers that are sent, which also have to have no copies.
-#[must_use]
-pub fn is_short_send(transfers: &[Transfer]) -> bool {
-    is_short(transfers) && transfers[0].pitch == 0
+impl Sends {
+    /// That of a step with these `sends`.
+    #[inline]
+    #[must_use]
+    pub fn of(sends: &[Transfer]) -> Self {
+        match sends {
+            [one] if is_short(one) && one.pitch == 0 => Self::One,
+            [_] | [_, _] if sends.iter().all(is_short) => Self::Few,
+            _ => Self::Other,
+        }
+    }
 }
 
-/// The frame of `last`, given the action of the step after it and what comes `before` that, to which
-/// it adds [`flag::SYNC`] if `last` sends.
-/// `are_short` says whether the transfers between the two suit [`flag::DIRECT`].
+fn is_short(transfer: &Transfer) -> bool {
+    (1..=Transfer::SHORT).contains(&transfer.words.into())
+}
+
+/// The frame of `last`, which has `sent`, given the step after it: its action, what comes `before` that,
+/// to which it adds [`flag::SYNC`] if `last` sends, and what it has `received`.
 #[inline]
 #[must_use]
-pub fn join(last: Step, next: u32, before: &mut Before, are_short: bool) -> Frame {
+pub fn join(
+    (last, sent): (Step, Sends),
+    next: u32,
+    before: &mut Before,
+    received: &[Transfer],
+) -> Frame {
     let Step { head, mut frame } = last;
     if frame.after.sends() != 0 {
         before.0 |= flag::SYNC;
@@ -51,22 +72,37 @@ pub fn join(last: Step, next: u32, before: &mut Before, are_short: bool) -> Fram
         frame.link = Link::new(frame.link.size() as usize, chain);
     }
     let sends_second = frame.offsets.later() - frame.offsets.lists() == ENTRY_BYTES as u32;
+    let are_short = sent == Sends::One && matches!(received, [one] if is_short(one));
     if is_same && (has_counters || has_wires && are_short && sends_second) {
         frame.after.0 |= flag::DIRECT;
+    } else if has_wires && sent != Sends::Other {
+        frame.after.0 |= flag::PROMPT;
     }
     frame
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Sends::{Few, One, Other};
     use super::*;
     use crate::program::{Head, Offsets};
 
     const TASK: u32 = 3;
     const UNCHAINED: u32 = Link::UNCHAINED as u32;
 
-    /// The chain, and whether the link is direct.
-    fn way(after: u32, next: u32, before: u32, are_short: bool) -> (u32, bool) {
+    fn words(words: u32) -> Transfer {
+        Transfer {
+            words: words as u16,
+            ..Transfer::default()
+        }
+    }
+
+    /// The chain, and the flags that are added.
+    fn way(after: u32, sent: Sends, next: u32, before: u32) -> (u32, u32) {
+        way_for(after, sent, next, before, &[words(1)])
+    }
+
+    fn way_for(after: u32, sent: Sends, next: u32, before: u32, back: &[Transfer]) -> (u32, u32) {
         let last = Step {
             head: Head {
                 action: TASK,
@@ -79,50 +115,63 @@ mod tests {
                 ..Frame::default()
             },
         };
-        let frame = join(last, next, &mut Before(before), are_short);
-        assert_eq!(
-            (frame.link.size(), frame.after.0 & !flag::DIRECT),
-            (96, after)
-        );
-        (frame.link.chain(), frame.after.0 & flag::DIRECT != 0)
+        let frame = join((last, sent), next, &mut Before(before), back);
+        assert_eq!((frame.link.size(), frame.after.0 & after), (96, after));
+        (frame.link.chain(), frame.after.0 ^ after)
+    }
+
+    #[test]
+    fn sends_are_sorted_by_their_number_length_and_copies() {
+        let (short, long) = (words(Transfer::SHORT), words(Transfer::SHORT + 1));
+        let copied = Transfer { pitch: 8, ..short };
+        assert_eq!(Sends::of(&[short]), One);
+        assert_eq!(Sends::of(&[copied]), Few);
+        assert_eq!(Sends::of(&[short, copied]), Few);
+        for other in [&[][..], &[long], &[short, long], &[words(0)], &[short; 3]] {
+            assert_eq!(Sends::of(other), Other);
+        }
     }
 
     #[test]
     fn each_kind_of_edge_takes_its_short_way() {
         let (send, receive) = (After::new(1, 0).0, Before::new(0, 1, 0).0 | flag::SYNC);
         let (signal, wait) = (After::new(0, 2).0, Before::new(3, 0, 0).0);
-        assert_eq!(way(0, TASK, 0, false), (Link::SAME as u32, false));
-        assert_eq!(way(0, 7, 0, false), (8, false));
+        assert_eq!(way(0, Other, TASK, 0), (Link::SAME as u32, 0));
+        assert_eq!(way(0, Other, 7, 0), (8, 0));
         assert_eq!(
-            way(0, action::NEXT, flag::OWN, false),
-            (action::NEXT + 1, false)
+            way(0, Other, action::NEXT, flag::OWN),
+            (action::NEXT + 1, 0)
         );
-        assert_eq!(way(send, TASK, receive, true), (TASK + 1, true));
-        assert_eq!(way(send, TASK, receive, false), (TASK + 1, false));
-        assert_eq!(way(send, 7, receive, true), (8, false));
-        assert_eq!(way(signal, TASK, wait, false), (UNCHAINED, true));
-        assert_eq!(way(signal, 7, wait, false), (UNCHAINED, false));
+        assert_eq!(way(send, One, TASK, receive), (TASK + 1, flag::DIRECT));
+        assert_eq!(way(send, Few, TASK, receive), (TASK + 1, flag::PROMPT));
+        assert_eq!(way(send, Other, TASK, receive), (TASK + 1, 0));
+        assert_eq!(way(send, One, 7, receive), (8, flag::PROMPT));
+        assert_eq!(
+            way_for(send, One, TASK, receive, &[words(Transfer::SHORT + 1)]),
+            (TASK + 1, flag::PROMPT)
+        );
+        assert_eq!(way(signal, Other, TASK, wait), (UNCHAINED, flag::DIRECT));
+        assert_eq!(way(signal, Other, 7, wait), (UNCHAINED, 0));
     }
 
     #[test]
     fn anything_else_between_two_steps_takes_the_long_way() {
+        const LONG: (u32, u32) = (UNCHAINED, 0);
         let (signal, wait) = (After::new(0, 1).0, Before::new(1, 0, 0).0);
         let (send, receive) = (After::new(1, 0).0, Before::new(0, 1, 0).0 | flag::SYNC);
         let patch = Before::new(0, 0, 1).0;
         for (after, before) in [(0, 0), (signal, wait), (send, receive)] {
             for extra in [flag::TRACED, flag::TILED, flag::LAST] {
-                assert_eq!(way(after | extra, TASK, before, true), (UNCHAINED, false));
+                assert_eq!(way(after | extra, One, TASK, before), LONG);
             }
             for extra in [flag::TRACED, flag::TILED, flag::LATE, patch] {
-                assert_eq!(way(after, TASK, before | extra, true), (UNCHAINED, false));
+                assert_eq!(way(after, One, TASK, before | extra), LONG);
             }
         }
-        assert_eq!(way(send | signal, TASK, receive, true), (UNCHAINED, false));
-        assert_eq!(way(send, TASK, receive | wait, true), (UNCHAINED, false));
-        assert_eq!(
-            way(0, action::NEXT, flag::OWN | wait, false),
-            (UNCHAINED, false)
-        );
-        assert_eq!(way(0, action::EXIT, flag::OWN, false), (UNCHAINED, false));
+        assert_eq!(way(send | signal, One, TASK, receive), LONG);
+        assert_eq!(way(send, One, TASK, receive | wait), LONG);
+        assert_eq!(way(send, One, action::TEST, receive | flag::OWN), LONG);
+        assert_eq!(way(0, Other, action::NEXT, flag::OWN | wait), LONG);
+        assert_eq!(way(0, Other, action::EXIT, flag::OWN), LONG);
     }
 }

@@ -254,6 +254,18 @@ impl Word {
         };
         old
     }
+
+    /// Stores `value` if that `is_wanted`, with no branch.
+    #[inline(always)]
+    pub fn store_relaxed_gpu_if(self, is_wanted: bool, value: u64) {
+        // SAFETY: as for the other accesses.
+        unsafe {
+            asm!(
+                "{{ .reg .pred wanted; setp.ne.u32 wanted, {}, 0; @wanted st.relaxed.gpu.global.u64 [{}], {}; }}",
+                in(reg32) u32::from(is_wanted), in(reg64) self.0, in(reg64) value, options(nostack)
+            )
+        };
+    }
 }
 
 /// Relaxed accesses, at GPU scope, to elements of a task's buffers.

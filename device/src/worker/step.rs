@@ -1,5 +1,6 @@
 //! The lists of a step: what it waits for, and whom it tells.
 
+use super::transfer::Receives;
 use super::turn::{self, Turn, WAITING};
 use super::window::Cursor;
 use super::{Quad, patch, transfer};
@@ -9,7 +10,7 @@ use bytemuck::Pod;
 use core::hint::cold_path;
 use core::mem::offset_of;
 use perennial_shared::program::{
-    ENTRY_BYTES, Frame, Head, Mark, Signal, Step, Tiles, Trace, Wait, flag,
+    ENTRY_BYTES, Frame, Head, Mark, Signal, Step, Tiles, Trace, Transfer, Wait, flag,
 };
 
 /// A step in the window.
@@ -130,7 +131,7 @@ impl Current {
                     let mut ready = self.await_counters(frame, turn);
                     if before.receives() != 0 {
                         cold_path();
-                        ready &= self.receive(frame, turn);
+                        ready &= self.receives(frame, before.waits()).wait(turn);
                     }
                     ready
                 },
@@ -161,11 +162,11 @@ impl Current {
         ready
     }
 
-    /// The same for its wires.
+    /// Its wires, if it has any, which follow `waits` counters.
     #[inline(always)]
-    pub fn receive(self, frame: Frame, turn: &Turn) -> bool {
-        let nth = |i: u32| self.entry(frame.offsets.lists(), (frame.before.waits() + i) as i32);
-        transfer::receive(frame.before.receives(), nth, turn)
+    pub fn receives(self, frame: Frame, waits: u32) -> Receives<impl Fn(u32) -> Transfer> {
+        let nth = move |i: u32| self.entry(frame.offsets.lists(), (waits + i) as i32);
+        Receives::new(frame.before.receives(), nth)
     }
 
     /// Sends the step's wires and signals its counters. The action ended with a barrier.
@@ -186,6 +187,13 @@ impl Current {
             |i| self.entry(offsets.later(), i as i32),
             turn,
         );
+    }
+
+    /// The same for a step with [`flag::PROMPT`].
+    #[inline(always)]
+    pub fn send_few(self, Frame { after, offsets, .. }: Frame, bank: u64, turn: &Turn) {
+        let nth = |i: i32| self.entry(offsets.later(), i);
+        transfer::send_few([nth(0), nth(1)], after.sends() == 2, bank, turn);
     }
 
     #[inline(always)]

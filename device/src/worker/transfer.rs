@@ -4,7 +4,6 @@ use super::stage;
 use super::turn::{self, Turn};
 use crate::protocol::wire::{self, Tagged};
 use crate::sys::{self, Word};
-use core::array::from_fn;
 use perennial_shared::STAGE_BYTES;
 use perennial_shared::program::Transfer;
 
@@ -74,32 +73,64 @@ fn pair(index: u32, count: u32, nth: &impl Fn(u32) -> Transfer) -> ([Transfer; 2
     ([one, other], one.words.max(other.words).into())
 }
 
-/// Waits a little for this thread's words of `count` transfers, which `nth` gives, and says whether
-/// they came. There is at least one, and a barrier comes next.
-#[inline(always)]
-pub(super) fn receive(count: u32, nth: impl Fn(u32) -> Transfer, turn: &Turn) -> bool {
-    const DEPTH: u32 = 4;
-    let (first, longer) = pair(0, count, &nth);
-    if (count <= 2) & (longer <= sys::THREADS) {
-        return receive_round::<2>(first, turn.thread, turn.epoch);
+/// Runs the body with each number below `$count`, which is at most 8. A loop, or a closure that is
+/// called from several places, might be left as it is, with its arrays in local memory.
+macro_rules! unrolled {
+    ($k:ident < $count:expr, $body:block) => {
+        unrolled!(@ $k, $count, $body, 0 1 2 3 4 5 6 7)
+    };
+    (@ $k:ident, $count:expr, $body:block, $($n:literal)*) => {{
+        const { assert!($count <= 8) };
+        $(
+            let $k: usize = $n;
+            if $k < $count $body
+        )*
+    }};
+}
+
+/// The receives of a step, of which there is at least one.
+pub(super) struct Receives<F> {
+    count: u32,
+    nth: F,
+    /// The first pair, and the words of the longer.
+    first: ([Transfer; 2], u32),
+}
+
+impl<F: Fn(u32) -> Transfer> Receives<F> {
+    #[inline(always)]
+    pub fn new(count: u32, nth: F) -> Self {
+        let first = pair(0, count, &nth);
+        Self { count, nth, first }
     }
-    let mut ready = true;
-    sys::serially(
-        count.div_ceil(2),
-        #[inline(always)]
-        |index| {
-            let (pair, longer) = pair(index, count, &nth);
-            sys::rounds(
-                longer.div_ceil(DEPTH),
-                #[inline(always)]
-                |round| {
-                    let first = round * DEPTH + turn.thread;
-                    ready &= receive_round::<{ 2 * DEPTH as usize }>(pair, first, turn.epoch);
-                },
-            );
-        },
-    );
-    ready
+
+    /// Waits a little for this thread's words, and says whether they came. A barrier comes next.
+    #[inline(always)]
+    pub fn wait(&self, &Turn { epoch, thread, .. }: &Turn) -> bool {
+        const DEPTH: u32 = 4;
+        const WORDS: usize = 2 * DEPTH as usize;
+        let (count, (first, longer)) = (self.count, self.first);
+        if (count <= 2) & (longer <= sys::THREADS) {
+            return receive_round::<2>(first, thread, epoch);
+        }
+        // In the loops below the assembler runs short of predicates, which holds up each load.
+        if (count <= 2) & (longer <= DEPTH * sys::THREADS) {
+            return receive_round::<WORDS>(first, thread, epoch);
+        }
+        let mut ready = true;
+        sys::serially(
+            count.div_ceil(2),
+            #[inline(always)]
+            |index| {
+                let (pair, longer) = pair(index, count, &self.nth);
+                sys::rounds(
+                    longer.div_ceil(DEPTH),
+                    #[inline(always)]
+                    |round| ready &= receive_round::<WORDS>(pair, round * DEPTH + thread, epoch),
+                );
+            },
+        );
+        ready
+    }
 }
 
 /// Asks for `N` words at once, which costs one trip to memory: half of them of each transfer, from
@@ -112,19 +143,24 @@ fn receive_round<const N: usize>(transfers: [Transfer; 2], first: u32, epoch: u3
         |k: usize| (k % (N / 2)) as u32 * sys::THREADS,
     );
     let exists = |k: usize| first + word(k) < transfers[half(k)].words.into();
+    let mut words = [0; N];
     // A word past the end has the right tag from the start, so it is never asked for.
-    let mut words: [u64; N] = from_fn(|k| wire::pack(epoch ^ u32::from(exists(k)), 0));
+    unrolled!(k < N, {
+        words[k] = wire::pack(epoch ^ u32::from(exists(k)), 0);
+    });
     let ready = turn::spin_warp(
         #[inline(always)]
         || {
-            words = from_fn(|k| {
-                slot(slots[half(k)] + 8 * u64::from(first), word(k)).refresh(words[k], epoch)
+            let mut stale = 0;
+            unrolled!(k < N, {
+                let slot = slot(slots[half(k)] + 8 * u64::from(first), word(k));
+                words[k] = slot.refresh(words[k], epoch);
+                stale |= wire::unpack(words[k]).0 ^ epoch;
             });
-            let stale = |stale, &word| stale | wire::unpack(word).0 ^ epoch;
-            words.iter().fold(0, stale) == 0
+            stale == 0
         },
     );
-    let _: [(); N] = from_fn(|k| {
+    unrolled!(k < N, {
         if exists(k) {
             let to = inbox(transfers[half(k)], first).wrapping_add(word(k) as usize);
             // SAFETY: the planner keeps within the stage, which no task is reading now, and each
@@ -139,42 +175,50 @@ fn receive_round<const N: usize>(transfers: [Transfer; 2], first: u32, epoch: u3
 /// task. A barrier came first.
 #[inline(always)]
 pub(super) fn send(count: u32, nth: impl Fn(u32) -> Transfer, turn: &Turn) {
-    let &Turn { epoch, thread, .. } = turn;
     sys::serially(
         count.div_ceil(2),
         #[inline(always)]
         |index| {
             let (pair, longer) = pair(index, count, &nth);
-            let slots = pair.map(|transfer| slots(transfer, turn::bank(), epoch));
-            sys::rounds(
-                longer,
-                #[inline(always)]
-                |first| {
-                    let word = first + thread;
-                    let taken =
-                        |k: usize| (word < pair[k].words.into()).then(|| take(pair[k], word));
-                    let data = [taken(0), taken(1)];
-                    let put = |k: usize| {
-                        if let Some(data) = data[k] {
-                            send_word(slot(slots[k], word), pair[k].pitch, epoch, data);
-                        }
-                    };
-                    put(0);
-                    put(1);
-                },
-            );
+            send_pair(pair, longer, turn::bank(), turn);
         },
     );
 }
 
-/// Sends `data` to `first`, and to the wire's other copies if it has a `pitch`.
+/// The same for a step's first transfer, and its second if it `has_both`. Each is short.
 #[inline(always)]
-fn send_word(first: Tagged, pitch: u32, epoch: u32, data: u32) {
-    first.send(epoch, data);
-    if pitch != 0 {
-        let copy = |k: usize| slot(first.0.address() + u64::from((k as u32 + 1) * pitch), 0);
-        let _: [(); Transfer::COPIES - 1] = from_fn(|k| copy(k).send(epoch, data));
+pub(super) fn send_few(mut pair: [Transfer; 2], has_both: bool, bank: u64, turn: &Turn) {
+    // This changes nothing, but lets the first words be read before their transfer is.
+    pair[0].stage = 0;
+    if !has_both {
+        pair[1].words = 0;
     }
+    send_pair(pair, Transfer::SHORT, bank, turn);
+}
+
+/// Sends two transfers, of which neither is `longer`. Only the wires' copies are behind a branch.
+#[inline(always)]
+fn send_pair(pair: [Transfer; 2], longer: u32, bank: u64, &Turn { epoch, thread, .. }: &Turn) {
+    sys::rounds(
+        longer,
+        #[inline(always)]
+        |first| {
+            let word = first + thread;
+            let exists = pair.map(|transfer| word < transfer.words.into());
+            let data = [0, 1].map(|k| if exists[k] { take(pair[k], word) } else { 0 });
+            let slots = pair.map(|transfer| slots(transfer, bank, epoch));
+            unrolled!(k < 2, {
+                slot(slots[k], word).send_if(exists[k], epoch, data[k]);
+            });
+            if pair[0].pitch | pair[1].pitch != 0 {
+                unrolled!(n < 2 * (Transfer::COPIES - 1), {
+                    let (k, pitch) = (n % 2, pair[n % 2].pitch);
+                    let copy = slots[k] + u64::from((n as u32 / 2 + 1) * pitch);
+                    slot(copy, word).send_if(exists[k] & (pitch != 0), epoch, data[k]);
+                });
+            }
+        },
+    );
 }
 
 /// Takes a word that is to be sent out of the stage.

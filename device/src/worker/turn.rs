@@ -61,7 +61,10 @@ pub(super) fn bank() -> u64 {
 /// As [`spin`], for a whole warp, which stays together until all its threads are `ready`.
 #[inline(always)]
 pub(super) fn spin_warp(mut ready: impl FnMut() -> bool) -> bool {
-    spin(|| sys::warp_all(ready()))
+    spin(
+        #[inline(always)]
+        || sys::warp_all(ready()),
+    )
 }
 
 /// Spins until `ready`, which is uniform, or until the block should look for other work.
@@ -129,7 +132,9 @@ impl Turn {
         if is_ready {
             sys::stir();
         }
-        is_ready & sys::warp_all(notice.0 == 0)
+        // With a test of its own, the assembler waits for the notice before the first poll.
+        let late = sys::opaque((!is_ready).into());
+        sys::warp_all(notice.0 as u32 | (notice.0 >> 32) as u32 | late == 0)
     }
 
     /// Tells the host where the claim is. `place` is a step's offset plus a status.

@@ -11,7 +11,8 @@ use perennial_shared::program::{
     After, Before, Control, Frame, Head, Header, Link, Offsets, Port, QueueEntry, Signal, Step,
     Tiles, Transfer, Wait, action, flag,
 };
-use perennial_shared::{PARTITIONS, WINDOW_BYTES, shortcut, view};
+use perennial_shared::shortcut::{self, Sends};
+use perennial_shared::{PARTITIONS, WINDOW_BYTES, view};
 use std::vec::Vec;
 
 const BANK_BYTES: usize = 2048;
@@ -194,9 +195,8 @@ impl<'a> Image<'a> {
             let mut step: Step =
                 bytemuck::pod_read_unaligned(&self.bytes[start..][..size_of::<Step>()]);
             if let Some((at, mut last)) = last {
-                let are_short = shortcut::is_short_send(&acts[index - 1].sends)
-                    && shortcut::is_short(&act.receives);
-                last.frame = shortcut::join(last, act.action, &mut step.frame.before, are_short);
+                let (sent, before) = (Sends::of(&acts[index - 1].sends), &mut step.frame.before);
+                last.frame = shortcut::join((last, sent), act.action, before, &act.receives);
                 for (at, step) in [(at, last), (start, step)] {
                     self.bytes[at..][..size_of::<Step>()].copy_from_slice(bytes_of(&step));
                 }

@@ -11,6 +11,7 @@ use crate::{Result, limits};
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use perennial_shared::WINDOW_BYTES;
 use perennial_shared::program::{Header, QueueEntry, Step};
+use perennial_shared::shortcut::Sends;
 use step::{Act, Links};
 
 /// The longest plan that the front block runs itself. It polls for no one meanwhile.
@@ -24,9 +25,8 @@ struct Emitter<'a, 'c> {
     /// Offsets of the addresses that count from the stage.
     staged: Vec<usize>,
     steps: Vec<[u32; 2]>,
-    /// The last step, and where it starts.
-    last: Option<(usize, Step)>,
-    last_send_is_short: bool,
+    /// Where the last step starts, and what it is.
+    last: Option<(usize, (Step, Sends))>,
     /// The item and the node that are being written.
     item: u32,
     node: u32,
@@ -46,7 +46,6 @@ pub(super) fn program(root: &Body<'_>, inputs: Inputs, context: Context<'_>) -> 
         staged: Vec::new(),
         steps,
         last: None,
-        last_send_is_short: false,
         item: 0,
         node: 0,
     };

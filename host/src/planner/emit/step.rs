@@ -9,7 +9,7 @@ use perennial_shared::program::{
     After, Before, ENTRY_BYTES, Frame, Head, Link, Offsets, Signal, Step, Tiles, Trace, Wait,
     action, flag,
 };
-use perennial_shared::shortcut::{self, is_short, is_short_send};
+use perennial_shared::shortcut::{self, Sends};
 use std::mem::offset_of;
 
 /// Entries that fit a step with no arguments.
@@ -175,12 +175,10 @@ impl Emitter<'_, '_> {
             before.0 |= flag::OWN;
         }
         if let Some((at, last)) = self.last.take() {
-            let are_short = self.last_send_is_short && is_short(&self.operands.receives);
-            let frame = shortcut::join(last, act.action, &mut before, are_short);
+            let frame = shortcut::join(last, act.action, &mut before, &self.operands.receives);
             let at = at + offset_of!(Step, frame);
             self.image[at..][..size_of::<Frame>()].copy_from_slice(bytes_of(&frame));
         }
-        self.last_send_is_short = after.sends() != 0 && is_short_send(&self.operands.sends);
         let step = Step {
             head: Head {
                 place: start as u32 | status::RUNNING,
@@ -197,7 +195,8 @@ impl Emitter<'_, '_> {
         };
         self.put(step);
         self.steps.push([start as u32, self.node]);
-        self.last = Some((start, step));
+        let sends = Sends::of(&self.operands.sends[..after.sends() as usize]);
+        self.last = Some((start, (step, sends)));
         start
     }
 
