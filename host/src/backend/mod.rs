@@ -1,5 +1,7 @@
 //! What differs between a GPU and CPU threads: memory, and how a launch runs.
 
+#[cfg(any(feature = "cuda", all(test, loom)))]
+mod ahead;
 mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
@@ -7,6 +9,8 @@ mod memory;
 mod streaming;
 mod turns;
 
+#[cfg(any(feature = "cuda", all(test, loom)))]
+pub(crate) use ahead::{Ahead, LaunchStream};
 pub(crate) use memory::{Allocation, Memory, Place};
 pub(crate) use turns::Queue;
 

@@ -4,6 +4,7 @@
 //! new one goes behind the last that it clashes with if that is the end of a lane, and else into a
 //! free lane with a list of what comes first.
 
+use super::launches::{Launches, Workload};
 use super::parking::Work;
 use super::plan::Loaded;
 use super::prefetch;
@@ -128,8 +129,7 @@ pub(super) struct Ledger {
     polled: u32,
     leave: u32,
     calm: u32,
-    /// The id of the current launch, or of the last.
-    pub launch: u32,
+    pub launches: Launches,
     pub stages: Stages,
     /// Buffers that will be unfinished once everything in flight is over, and why.
     pub poisoned: FxHashMap<u64, (Weak<Storage>, String)>,
@@ -181,7 +181,7 @@ impl Ledger {
             polled: 1,
             leave: 0,
             calm: 0,
-            launch: 0,
+            launches: Launches::after(0),
             stages: Stages::default(),
             poisoned: FxHashMap::default(),
             errors: FxHashMap::default(),
@@ -437,7 +437,7 @@ impl Ledger {
 
     /// Asks the current launch to end.
     pub fn ask_to_leave(&mut self) {
-        self.leave = self.launch;
+        self.leave = self.launches.id();
         self.map.request().set(self.polled, self.leave);
     }
 
@@ -467,5 +467,27 @@ impl Ledger {
 
     pub fn release(&mut self, ticket: u64) {
         self.holders.retain(|holder| holder.ticket != ticket);
+    }
+}
+
+impl Workload for Ledger {
+    fn launches(&mut self) -> &mut Launches {
+        &mut self.launches
+    }
+
+    fn is_idle(&self) -> bool {
+        self.is_idle()
+    }
+
+    fn holds_up_stream(&self) -> bool {
+        self.holds_up_stream()
+    }
+
+    fn ask_to_leave(&mut self) {
+        self.ask_to_leave();
+    }
+
+    fn die(&mut self, error: Error) {
+        self.die(error);
     }
 }

@@ -10,6 +10,7 @@ mod explain;
 mod handle;
 #[cfg(feature = "cuda")]
 mod interop;
+mod launches;
 mod ledger;
 mod outcome;
 mod parking;

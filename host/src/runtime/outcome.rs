@@ -188,7 +188,6 @@ impl Ledger {
             }
         }
         self.death.get_or_insert(error);
-        self.stages.spares = 0;
         self.retire();
     }
 }

@@ -46,8 +46,8 @@ impl Residency {
             .busy_lanes()
             .filter_map(|lane| ledger.gates(lane).next());
         let gate = gates.map(|entry| entry.serial).min();
-        if self.launch.0 != ledger.launch {
-            (self.launch, self.gate.1) = ((ledger.launch, now), now);
+        if self.launch.0 != ledger.launches.id() {
+            (self.launch, self.gate.1) = ((ledger.launches.id(), now), now);
             self.patience = (2 * self.patience).min(LONGEST_AT_GATE);
         }
         if self.gate.0 != gate {

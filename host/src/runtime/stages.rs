@@ -9,8 +9,6 @@ pub(super) struct Stages {
     pub are_in_use: bool,
     /// For each lane, the last submission that a stream waits for.
     awaited: [u64; LANES],
-    /// Launches after the current one that are queued already. Each has to be run.
-    pub spares: u32,
 }
 
 impl Ledger {
@@ -41,26 +39,8 @@ impl Ledger {
             .flat_map(|lane| self.gates(lane))
             .take(MOST - SPARES)
             .count();
-        let stages = &mut self.stages;
-        stages.awaited[lane as usize] = stages.awaited[lane as usize].max(sequence);
-        stages.spares = stages.spares.max((SPARES + gates) as u32);
-        self.launch.wrapping_add(stages.spares)
-    }
-
-    /// Begins a launch, and gives its id.
-    pub fn begin_launch(&mut self) -> u32 {
-        self.stages.spares = self.stages.spares.saturating_sub(1);
-        self.launch = self.launch.wrapping_add(1);
-        self.launch
-    }
-
-    /// Begins a spare launch that no stream needs any more, and that is to leave at once. While it
-    /// stays queued, calls that wait for all streams cannot return.
-    pub fn discard_spare(&mut self) -> Option<u32> {
-        (self.stages.spares > 0 && !self.holds_up_stream()).then(|| {
-            let id = self.begin_launch();
-            self.ask_to_leave();
-            id
-        })
+        let awaited = &mut self.stages.awaited[lane as usize];
+        *awaited = sequence.max(*awaited);
+        self.launches.promise((SPARES + gates) as u32)
     }
 }

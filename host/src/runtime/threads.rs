@@ -1,5 +1,6 @@
 //! A runtime's two threads. Neither is on the path of a submission to a resident kernel.
 
+use super::launches::run_with_spares;
 use super::parking::Work;
 use super::residency::Residency;
 use super::{Core, explain};
@@ -41,26 +42,12 @@ fn launch(core: &Core) {
         core.call_service();
         // SAFETY: the core keeps the launch's memory, the ledger keeps what is in flight, its plans
         // are for this module, and this thread has seen the last launch end.
-        let ended = unsafe {
+        unsafe {
             core.kernel.run(Launch {
                 id,
                 ..*core.map.launch()
             })
-        };
-        let mut ledger = core.lock();
-        if let Err(error) = ended {
-            ledger.die(error);
         }
-        ledger.discard_spare()
-    };
-    let begin = || {
-        let mut ledger = core.lock();
-        let id = ledger.begin_launch();
-        // These may have come while it waited for its turn, and were meant for this launch.
-        if ledger.is_closing() && ledger.is_idle() || ledger.is_paused() && !ledger.is_closing() {
-            ledger.ask_to_leave();
-        }
-        id
     };
     let find = |ledger: &mut super::ledger::Ledger| {
         ledger.attend();
@@ -74,12 +61,9 @@ fn launch(core: &Core) {
         work
     };
     while core.parking.next_launch(find).is_some() {
-        core.memory.turns.take(|| {
-            let mut next = Some(begin());
-            while let Some(id) = next {
-                next = run(id);
-            }
-        });
+        core.memory
+            .turns
+            .take(|| run_with_spares(&core.parking, run));
     }
 }
 

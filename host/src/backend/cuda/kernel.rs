@@ -6,7 +6,7 @@ use super::driver::{
     cuModuleLoadDataEx, cuOccupancyMaxActiveBlocksPerMultiprocessor,
 };
 use super::launch::Resident;
-use crate::backend::{Backend, Info, Opened, TaskUsage};
+use crate::backend::{Ahead, Backend, Info, Opened, TaskUsage};
 use crate::{Error, Module, Result};
 use cust::sys::{CUfunction, CUfunction_attribute as Attribute, CUjit_option, CUmodule};
 use perennial_device::worker::scheduler_bytes;
@@ -132,7 +132,7 @@ pub(crate) fn open(ordinal: u32, module: &Module) -> Result<Opened> {
         shared_bytes as u32,
     )?;
     Ok(Opened {
-        kernel: Box::new(kernel),
+        kernel: Box::new(Ahead::new(kernel, 0)),
         memory: Arc::clone(&device.memory),
         info,
         has_watchdog: device.gpu.watchdog,

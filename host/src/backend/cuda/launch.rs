@@ -1,10 +1,7 @@
-//! Launches the resident kernel, now or ahead of need.
+//! The CUDA stream on which the resident kernel is launched.
 //!
-//! A free, or the first launch of a kernel, waits for all streams and holds the driver's lock
-//! meanwhile. If one of those streams waits for a submission, and our kernel is away, no launch of
-//! ours could get past that lock. So *spare* launches are queued before a stream is made to wait.
-//! Each notes in the word `ended` that the one before is over, and is then held back by the word
-//! `go`. So going from one launch to the next takes no CUDA call.
+//! A launch that is [queued ahead](Ahead) notes in the word `ended` that the one before is over, and
+//! is then held back by the word `go`.
 
 use super::Context;
 use super::driver::{
@@ -12,7 +9,7 @@ use super::driver::{
     cuLaunchCooperativeKernel, cuStreamDestroy_v2,
 };
 use super::signal::Signals;
-use crate::backend::{Allocation, Kernel, Memory, Place};
+use crate::backend::{Ahead, Allocation, Kernel, LaunchStream, Memory, Place};
 use crate::{Error, Result};
 use cust::sys::{CUevent, CUfunction, CUstream};
 use perennial_shared::hub::Launch;
@@ -29,7 +26,6 @@ const LOOKS: (Duration, Duration) = (Duration::from_micros(20), Duration::from_m
 const GO: u64 = 0;
 const ENDED: u64 = 128;
 
-/// Launches are numbered from 1, and a [`Launch::id`] is the low half of that number.
 pub(super) struct Resident {
     context: Context,
     function: Shared<CUfunction>,
@@ -39,9 +35,6 @@ pub(super) struct Resident {
     /// It follows the last launch. Waiting on it sleeps, where waiting on the stream may spin.
     event: Shared<CUevent>,
     words: Allocation,
-    /// The last launch that is on the stream, and the right to add one.
-    queued: AtomicU64,
-    adding: Mutex<()>,
     watcher: Mutex<Option<Watcher>>,
 }
 
@@ -97,8 +90,6 @@ impl Resident {
             words: memory.allocate(2 * ENDED as usize, Place::Pinned)?,
             stream: context.stream()?,
             event: Shared(std::ptr::null_mut()),
-            queued: AtomicU64::new(0),
-            adding: Mutex::default(),
             watcher: Mutex::default(),
         };
         // SAFETY: the words have just been allocated, and the context is current.
@@ -117,32 +108,15 @@ impl Resident {
         // SAFETY: it is in pinned memory that `self` keeps, and is only ever accessed whole.
         unsafe { AtomicU64::from_ptr((self.words.address() + offset) as *mut u64) }
     }
+}
 
-    fn queued(&self) -> u64 {
-        // Acquire: pairs with `add`, so the event has been recorded.
-        self.queued.load(Ordering::Acquire)
-    }
-
-    /// The number of the launch with this `id`, which is near the last that was queued.
-    fn number(&self, id: u32) -> u64 {
-        let queued = self.queued();
-        queued.wrapping_add_signed((id.wrapping_sub(queued as u32) as i32).into())
-    }
-
-    /// Puts the next launch on the stream.
-    ///
-    /// # Safety
-    /// As for [`Kernel::run`]. The context is current, and the caller holds `adding`.
-    unsafe fn add(&self, launch: Launch) -> Result<()> {
-        let (number, stream) = (self.queued() + 1, self.stream.0);
-        let mut launch = Launch {
-            id: number as u32,
-            ..launch
-        };
+impl LaunchStream for Resident {
+    unsafe fn launch(&self, mut launch: Launch) -> Result<()> {
+        let stream = self.stream.0;
         let blocks = launch.workers + 1;
         let mut arguments = [(&raw mut launch).cast()];
         // SAFETY: by the contract. A cooperative launch makes all blocks resident, or fails.
-        unsafe {
+        self.context.enter(|| unsafe {
             call!(cuLaunchCooperativeKernel(
                 self.function.0,
                 blocks,
@@ -154,15 +128,31 @@ impl Resident {
                 self.shared_bytes,
                 stream,
                 arguments.as_mut_ptr()
-            ))?;
-            let recorded = call!(cuEventRecord(self.event.0, stream));
-            // Release: acquired by `queued`.
-            self.queued.store(number, Ordering::Release);
-            recorded
-        }
+            ))
+        })
     }
 
-    fn wait(&self, number: u64) -> Result<()> {
+    fn mark_end(&self) -> Result<()> {
+        // SAFETY: the context is current, and both are its own.
+        self.context
+            .enter(|| unsafe { call!(cuEventRecord(self.event.0, self.stream.0)) })
+    }
+
+    fn hold_back(&self, number: u64) -> Result<()> {
+        let (signals, stream, words) = (Signals::get()?, self.stream.0, self.words.address());
+        // SAFETY: the context is current, and the words outlive the stream's work.
+        self.context.enter(|| unsafe {
+            signals.write(stream, words + ENDED, number - 1)?;
+            signals.wait(stream, words + GO, number)
+        })
+    }
+
+    fn let_go(&self, number: u64) {
+        // Release, system scope: acquired by the stream's wait.
+        self.word(GO).store(number, Ordering::Release);
+    }
+
+    fn wait(&self, number: u64, has_successor: impl Fn() -> bool) -> Result<()> {
         let watcher = self.watcher.lock().unwrap_or_else(PoisonError::into_inner);
         let watcher = watcher.as_ref().expect("it is there until the drop");
         watcher
@@ -172,7 +162,7 @@ impl Resident {
         let started = Instant::now();
         // Acquire, system scope: pairs with the stream's write, which follows the launch.
         while self.word(ENDED).load(Ordering::Acquire) < number {
-            let look = if self.queued() > number {
+            let look = if has_successor() {
                 (started.elapsed() / 8).clamp(LOOKS.0, LOOKS.1)
             } else {
                 LOOKS.1
@@ -187,40 +177,15 @@ impl Resident {
     }
 }
 
-impl Kernel for Resident {
+impl Kernel for Ahead<Resident> {
     unsafe fn run(&self, launch: Launch) -> Result<()> {
-        let number = self.number(launch.id);
-        // Release, system scope: acquired by the stream's wait.
-        self.word(GO).store(number, Ordering::Release);
-        // Whoever is adding spares may add this one, and then be stuck behind the driver's lock.
-        while self.queued() < number {
-            match self.adding.try_lock() {
-                Ok(_adding) if self.queued() < number => {
-                    // SAFETY: by the contract.
-                    self.context.enter(|| unsafe { self.add(launch) })?
-                }
-                _ => thread::sleep(LOOKS.0),
-            }
-        }
-        self.wait(number)
+        // SAFETY: by the contract.
+        unsafe { Ahead::run(self, launch) }
     }
 
     unsafe fn queue_until(&self, last: Launch) -> Result<()> {
-        let number = self.number(last.id);
-        if self.queued() >= number {
-            return Ok(());
-        }
-        let (signals, stream, words) = (Signals::get()?, self.stream.0, self.words.address());
-        let _adding = self.adding.lock().unwrap_or_else(PoisonError::into_inner);
-        // SAFETY: by the contract, and the words outlive the stream's work.
-        self.context.enter(|| unsafe {
-            while self.queued() < number {
-                signals.write(stream, words + ENDED, self.queued())?;
-                signals.wait(stream, words + GO, self.queued() + 1)?;
-                self.add(last)?;
-            }
-            Ok(())
-        })
+        // SAFETY: by the contract.
+        unsafe { Ahead::queue_until(self, last) }
     }
 }
 
