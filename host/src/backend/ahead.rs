@@ -49,6 +49,8 @@ struct State {
     queued: u64,
     /// Whether a thread is adding the next.
     is_adding: bool,
+    /// Whether the launcher has failed to add one. It then lets no more go, so none may be added.
+    is_dead: bool,
 }
 
 impl<S: LaunchStream> Ahead<S> {
@@ -57,6 +59,7 @@ impl<S: LaunchStream> Ahead<S> {
         let state = State {
             queued: last_id.into(),
             is_adding: false,
+            is_dead: false,
         };
         Self {
             stream,
@@ -81,7 +84,7 @@ impl<S: LaunchStream> Ahead<S> {
     /// As for [`Kernel::run`](super::Kernel::run): now, or if they `are_spares`, when each is let go.
     unsafe fn fill(&self, last: u64, launch: Launch, are_spares: bool) -> Result<()> {
         let mut state = self.lock();
-        while state.queued < last {
+        while state.queued < last && !state.is_dead {
             // That thread may add `last`, and then be stuck behind the driver's lock with a later
             // one. So this waits for one launch at a time.
             if state.is_adding {
@@ -107,6 +110,7 @@ impl<S: LaunchStream> Ahead<S> {
             state = self.lock();
             state.queued += u64::from(is_queued);
             state.is_adding = false;
+            state.is_dead = added.is_err() && !are_spares;
             self.changed.notify_all();
             added?;
         }
@@ -126,10 +130,11 @@ impl<S: LaunchStream> Ahead<S> {
         self.stream.wait(number, || self.lock().queued > number)
     }
 
-    /// Queues the launches up to `last`, each held back.
+    /// Queues the launches up to `last`, each held back. After a failed [`run`](Self::run) it
+    /// queues none.
     ///
     /// # Safety
-    /// Each of them will be [run](Self::run).
+    /// Each of them will be run, unless an earlier one fails.
     pub unsafe fn queue_until(&self, last: Launch) -> Result<()> {
         // SAFETY: only `run` lets them go, and it has that contract.
         unsafe { self.fill(self.number(last.id), last, true) }

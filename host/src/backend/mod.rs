@@ -163,7 +163,7 @@ pub(crate) trait Kernel: Send + Sync {
     /// Prepares the launches up to `last`, so that running them takes no CUDA call.
     ///
     /// # Safety
-    /// Each of them will be [run](Self::run).
+    /// Each of them will be [run](Self::run), unless an earlier one fails.
     #[cfg(feature = "cuda")]
     unsafe fn queue_until(&self, _last: Launch) -> Result<()> {
         Ok(())

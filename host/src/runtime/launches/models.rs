@@ -22,6 +22,8 @@ const LAST_ID: u32 = u32::MAX - 1;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Twist {
     None,
+    /// The driver refuses the first launch that it is given, and no other.
+    Refusal,
     /// A control: the stream is made to wait with no launch queued.
     NothingAhead,
     /// A control: the launcher takes no stream to be waiting, and so discards every spare.
@@ -40,6 +42,7 @@ enum Operation {
 struct State {
     /// Whether a free holds the driver's lock.
     is_locked: bool,
+    will_refuse: bool,
     launcher: Option<ThreadId>,
     /// Whether the launcher and the free have come to wait for each other. The free then gives up.
     has_hung: bool,
@@ -133,8 +136,15 @@ impl Cuda {
 
 impl LaunchStream for Cuda {
     unsafe fn launch(&self, launch: Launch) -> Result<()> {
-        self.call(|state| state.stream.push_back(Operation::Launch(launch.id)));
-        Ok(())
+        let mut result = Ok(());
+        self.call(|state| {
+            if std::mem::take(&mut state.will_refuse) {
+                result = Err(Error::Config("refused".into()));
+            } else {
+                state.stream.push_back(Operation::Launch(launch.id));
+            }
+        });
+        result
     }
 
     fn mark_end(&self) -> Result<()> {
@@ -243,7 +253,11 @@ fn check(twist: Twist, user: fn(&Runtime, &Cuda)) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(PREEMPTIONS);
     builder.check(move || {
-        let cuda = Cuda(Arc::new((Mutex::default(), Condvar::new())));
+        let state = State {
+            will_refuse: twist == Twist::Refusal,
+            ..State::default()
+        };
+        let cuda = Cuda(Arc::new((Mutex::new(state), Condvar::new())));
         let runtime = Arc::new(Runtime {
             parking: Parking::new(Ledger {
                 cuda: cuda.clone(),
@@ -311,4 +325,10 @@ fn loom_spares_are_gone_before_the_kernel_is() {
 #[should_panic(expected = "a spare outlasts a pause")]
 fn loom_control_spares_never_discarded() {
     check(Twist::NoDiscard, pause_afterwards);
+}
+
+#[test]
+fn loom_refused_launch_leaves_nothing_queued() {
+    // The refusal may come to either thread, and is for the submission's handle to report.
+    check(Twist::Refusal, |runtime, _| _ = runtime.before());
 }
