@@ -13,6 +13,7 @@ gpu_cases!(
     neither_side_starts_early_and_the_caller_does_not_wait,
     a_long_pipeline_keeps_its_order,
     a_cancelled_or_failed_submission_lets_the_stream_go,
+    running_out_of_memory_does_not_hold_up_a_stream,
     a_stream_may_outlive_the_runtime,
     a_stream_that_is_being_captured_is_refused,
     stages_that_need_whole_multiprocessors_get_them,
@@ -98,6 +99,24 @@ fn a_cancelled_or_failed_submission_lets_the_stream_go(backend: Backend) -> Resu
     assert_eq!(cancelled.wait(), Err(Error::Cancelled));
     assert_says(failed.wait(), &["one thread"]);
     assert_all(&z, 5);
+    Ok(())
+}
+
+fn running_out_of_memory_does_not_hold_up_a_stream(backend: Backend) -> Result<()> {
+    let (rig, stream) = (Rig::new(backend)?, foreign::stream());
+    let (x, cached) = (rig.buffer(1)?, rig.buffer::<u8>(1000)?);
+    // The kernel can leave between any two iterations.
+    let slow = rig.plan_of(|graph| {
+        graph.repeat(200, |body| {
+            _ = body.add(put_late(x.write(), 1, 0, 1_000_000))
+        });
+    })?;
+    slow.submit()?.before(&stream)?;
+    drop(cached);
+    // This frees the cache, which waits for the stream, which waits for the kernel.
+    assert_says(rig.buffer::<u8>(1 << 46), &["out of device memory"]);
+    stream.synchronize().unwrap();
+    assert_all(&x, 200);
     Ok(())
 }
 

@@ -156,18 +156,18 @@ impl Memory {
     }
 
     /// As [`allocate`](Self::allocate), but frees the cache before it gives up. That is done while
-    /// it holds what `pause` gives.
+    /// it holds what `make_way` gives.
     pub fn insist<P>(
         self: &Arc<Self>,
         bytes: usize,
         place: Place,
-        pause: impl FnOnce() -> P,
+        make_way: impl FnOnce() -> P,
     ) -> Result<Allocation> {
         match self.allocate(bytes, place) {
             Err(Error::OutOfMemory { .. }) => {
                 // With nothing cached, another thread may still have just freed enough.
                 if self.has_cached() {
-                    let _pause = pause();
+                    let _way = make_way();
                     self.trim();
                 }
                 self.allocate(bytes, place)

@@ -75,6 +75,25 @@ impl Drop for Held<'_> {
     }
 }
 
+/// Keeps a kernel that has left from coming back between frees, until it is dropped. Unlike a pause,
+/// it gives way to a stream that waits for a submission, as a free waits for that stream.
+struct Freeing<'c>(&'c Core);
+
+impl<'c> Freeing<'c> {
+    fn begin(core: &'c Core) -> Self {
+        core.lock().frees += 1;
+        Self(core)
+    }
+}
+
+impl Drop for Freeing<'_> {
+    fn drop(&mut self) {
+        let mut ledger = self.0.lock();
+        ledger.frees -= 1;
+        ledger.wake();
+    }
+}
+
 fn zeroed(allocation: Allocation, bytes: usize) -> Result<Allocation> {
     // SAFETY: callers have just allocated this many bytes.
     unsafe { allocation.zero(bytes) }.map(|()| allocation)
@@ -181,7 +200,7 @@ impl Core {
     }
 
     pub fn allocate(&self, bytes: usize, place: Place) -> Result<Allocation> {
-        let allocation = self.memory.insist(bytes, place, || self.pause())?;
+        let allocation = self.memory.insist(bytes, place, || Freeing::begin(self))?;
         self.bound_cache();
         Ok(allocation)
     }

@@ -131,6 +131,8 @@ pub(super) struct Ledger {
     calm: u32,
     pub launches: Launches,
     pub stages: Stages,
+    /// Threads that have run out of memory, and are freeing the cache.
+    pub frees: u32,
     /// Buffers that will be unfinished once everything in flight is over, and why.
     pub poisoned: FxHashMap<u64, (Weak<Storage>, String)>,
     /// By lane and sequence number, for handles that have yet to ask.
@@ -183,6 +185,7 @@ impl Ledger {
             calm: 0,
             launches: Launches::after(0),
             stages: Stages::default(),
+            frees: 0,
             poisoned: FxHashMap::default(),
             errors: FxHashMap::default(),
             has_errors,
@@ -415,7 +418,7 @@ impl Ledger {
             .filter(|&(other, sequence)| self.map.lane(other).finished() < sequence)
     }
 
-    /// Whether the kernel would find anything to do.
+    /// Whether the kernel would find anything to do, and no free has to come first.
     pub fn work(&self) -> Work {
         let has_rung = |lane: u32| {
             self.lanes[lane as usize]
@@ -425,6 +428,7 @@ impl Ledger {
         };
         match self.busy {
             0 => Work::None,
+            _ if self.frees > 0 && !self.holds_up_stream() => Work::Later,
             _ if self
                 .busy_lanes()
                 .any(|lane| has_rung(lane) && self.awaited(lane).next().is_none()) =>
