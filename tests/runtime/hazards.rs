@@ -1,8 +1,9 @@
 //! Ways in which resident kernels go wrong with no other CUDA code in sight.
 
+use crate::allocator::{DIRT, DIRTIED};
 use crate::rig::{MS, Rig, assert_all, assert_says, builder, cases, sized, until};
 use crate::soak::memory;
-use crate::tasks::{add, count, expect, mix, put_late, put_slowly, step};
+use crate::tasks::{add, count, expect, fail, how, mix, put_late, put_slowly, step};
 use perennial::{Backend, Error, Graph, Param, Result, Runtime};
 use std::time::{Duration, Instant};
 
@@ -241,6 +242,30 @@ fn starts_and_stops_do_not_lock_up(backend: Backend) -> Result<()> {
         }
         drop(rig);
         stepper.check([k]);
+    }
+    Ok(())
+}
+
+/// Both back ends share the code that clears it.
+#[test]
+fn a_runtime_starts_on_dirty_memory() -> Result<()> {
+    for dirt in [0x01, 0xff] {
+        DIRT.set(Some(dirt));
+        DIRTIED.set(0);
+        let rig = Rig::new(Backend::Cpu)?;
+        // The records, the hub, the link and the rings.
+        assert!(DIRTIED.get() >= 4, "the back end was given no dirty memory");
+
+        let stepper = rig.stepper(4)?;
+        stepper.submit(1)?.wait()?;
+        stepper.check([1]);
+        let (busy, x, y) = (rig.busy()?, rig.buffer(8)?, rig.pinned(8)?);
+        assert_all(&x, 0);
+        assert_all(&y, 0);
+        let failing =
+            rig.plan_of(|graph| _ = graph.add(fail(x.read(), y.write(), how::ONE_THREAD, 0, 0)))?;
+        assert_says(failing.submit()?.wait(), &["one thread"]);
+        busy.finish()?;
     }
     Ok(())
 }

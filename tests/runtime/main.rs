@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod allocator;
 mod code;
 mod failures;
 #[cfg(feature = "cuda")]

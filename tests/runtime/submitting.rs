@@ -1,10 +1,9 @@
 //! Handles, rings, threads and parking.
 
+use crate::allocator::ALLOCATIONS;
 use crate::rig::{MS, Rig, assert_all, assert_says, builder, cases, sized, until};
 use crate::tasks::{add, mix, put, step};
 use perennial::{Backend, Binding, Error, Param, Result, Wait};
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
@@ -235,27 +234,6 @@ fn an_outbox_ends_with_its_runtime(backend: Backend) -> Result<()> {
     assert_eq!(outbox.recv_timeout(1000 * MS), Err(Error::Stopped));
     Ok(())
 }
-
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise is passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { System.dealloc(address, layout) }
-    }
-}
-
-#[global_allocator]
-static COUNTING: Counting = Counting;
 
 fn a_replay_allocates_nothing(backend: Backend) -> Result<()> {
     let rig = Rig::new(backend)?;
