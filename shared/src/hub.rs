@@ -24,7 +24,7 @@ pub struct Launch {
     pub workers: u32,
     /// Partitions in use.
     pub partitions: u32,
-    /// Counts launches, from 1.
+    /// Counts launches, from 1, and wraps around.
     pub id: u32,
 }
 

@@ -18,6 +18,8 @@ cases!(
     two_runtimes_both_finish,
     the_heaviest_task_is_named,
     counters_wrap_around,
+    launch_ids_wrap_around,
+    mailbox_versions_wrap_around,
     starts_and_stops_do_not_lock_up,
     submissions_race_the_parking,
     a_busy_kernel_leaves_within_its_limit_and_goes_on,
@@ -226,6 +228,52 @@ fn counters_wrap_around(backend: Backend) -> Result<()> {
             for replay in 1..=replays {
                 plan.with().set(&value, replay).submit()?.wait()?;
             }
+        }
+    }
+    Ok(())
+}
+
+fn launch_ids_wrap_around(backend: Backend) -> Result<()> {
+    for first in [u32::MAX / 2 - 2, u32::MAX - 2] {
+        // Only a request ends a launch here, and it has to end that launch alone.
+        let rig = Rig::of(builder(backend).park_after(None).first_count(first))?;
+        let (busy, stepper) = (rig.busy()?, rig.stepper(2)?);
+        for k in 1..=6 {
+            stepper.submit(k)?.wait()?;
+            let _pause = rig.pause();
+            assert_eq!(rig.launches(), k);
+        }
+        stepper.check(1..=6);
+        busy.finish()?;
+    }
+
+    // Until a launch is asked to leave, the request names launch 0. That one ends for no reason, and
+    // the next has to do its work.
+    let rig = Rig::of(builder(backend).park_after(None).first_count(u32::MAX))?;
+    let stepper = rig.stepper(2)?;
+    for k in 1..=3 {
+        stepper.submit(k)?.wait()?;
+    }
+    stepper.check(1..=3);
+    assert_eq!(rig.launches(), 2);
+    Ok(())
+}
+
+fn mailbox_versions_wrap_around(backend: Backend) -> Result<()> {
+    for first in [u32::MAX / 2 - 2, u32::MAX - 2] {
+        let rig = Rig::of(builder(backend).first_count(first))?;
+        let (mut mailbox, into) = (rig.mailbox()?, rig.buffer::<[u32; 3]>(1)?);
+        let plan = rig.plan_of(|graph| _ = graph.receive_new(&mailbox, &into))?;
+        for value in 1..=6 {
+            let handle = plan.submit()?;
+            // The value that it has had is not new, whatever its version.
+            until(|| {
+                let report = assert_says(handle.wait_timeout(MS), &["lane"]).to_string();
+                report.contains("post to its mailbox")
+            });
+            mailbox.post([value; 3]);
+            handle.wait()?;
+            assert_eq!(into.download()?, [[value; 3]]);
         }
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use crate::foreign::{self, Kernel};
 use crate::processes::in_children;
-use crate::rig::{MS, Rig, Stepper, assert_all, assert_says, gpu_cases};
+use crate::rig::{MS, Rig, Stepper, assert_all, assert_says, builder, gpu_cases};
 use crate::tasks::{fail, how, put_late};
 use perennial::cuda::cust::stream::Stream;
 use perennial::cuda::cust::sys;
@@ -18,6 +18,7 @@ gpu_cases!(
     a_stream_that_is_being_captured_is_refused,
     stages_that_need_whole_multiprocessors_get_them,
     stages_that_were_never_loaded_do_not_deadlock,
+    launches_are_queued_across_the_wrap_of_their_ids,
 );
 
 fn after(stepper: &Stepper, stream: &Stream, k: u32) -> Result<Handle> {
@@ -182,6 +183,14 @@ fn stages_that_were_never_loaded_do_not_deadlock(backend: Backend) -> Result<()>
         Kernel::whole(rig.info().blocks).step(&stream, &stepper.x, k, 30 * MS)
     };
     idle_and_busy(&rig, || pipeline(&rig, &stream, 3, stage))
+}
+
+fn launches_are_queued_across_the_wrap_of_their_ids(backend: Backend) -> Result<()> {
+    let rig = Rig::of(builder(backend).first_count(u32::MAX - 2))?;
+    let stream = foreign::stream();
+    pipeline(&rig, &stream, 3, |stepper, k| {
+        Kernel::whole(rig.info().blocks).step(&stream, &stepper.x, k, 30 * MS)
+    })
 }
 
 #[test]

@@ -181,7 +181,13 @@ pub(crate) struct Opened {
     pub device: Option<&'static cuda::Device>,
 }
 
-pub(crate) fn open(backend: Backend, ordinal: u32, module: &Module) -> Result<Opened> {
+/// The kernel's first launch is the one after `last_id`.
+pub(crate) fn open(
+    backend: Backend,
+    ordinal: u32,
+    module: &Module,
+    last_id: u32,
+) -> Result<Opened> {
     let backend = match (backend, std::env::var("PERENNIAL_BACKEND").as_deref()) {
         (Backend::Auto, Ok("cuda")) => Backend::Cuda,
         (Backend::Auto, Ok("cpu")) => Backend::Cpu,
@@ -194,8 +200,8 @@ pub(crate) fn open(backend: Backend, ordinal: u32, module: &Module) -> Result<Op
     };
     match backend {
         Backend::Cpu => Ok(cpu::open(module)),
-        Backend::Cuda => gpu(ordinal, module),
-        Backend::Auto => match gpu(ordinal, module) {
+        Backend::Cuda => gpu(ordinal, module, last_id),
+        Backend::Auto => match gpu(ordinal, module, last_id) {
             Err(Error::NoGpu(why)) => {
                 let mut opened = cpu::open(module);
                 opened.info.fallback = Some(why);
@@ -210,6 +216,6 @@ pub(crate) fn open(backend: Backend, ordinal: u32, module: &Module) -> Result<Op
 use cuda::open as gpu;
 
 #[cfg(not(feature = "cuda"))]
-fn gpu(_ordinal: u32, _module: &Module) -> Result<Opened> {
+fn gpu(_ordinal: u32, _module: &Module, _last_id: u32) -> Result<Opened> {
     Err(no_feature())
 }

@@ -69,7 +69,7 @@ impl<T: Pod> Mailbox<T> {
         )?;
         Ok(Self {
             port: Port::new::<T>(core, 2 * size_of::<T>(), 0)?,
-            version: 0,
+            version: core.options.first_epoch,
             value: PhantomData,
         })
     }

@@ -123,7 +123,8 @@ impl Builder {
         Self { serial, ..self }
     }
 
-    /// Starts every epoch and sequence number here, to test their wrap-around.
+    /// Starts every epoch, sequence number, launch id and mailbox version here, to test their
+    /// wrap-around.
     #[doc(hidden)]
     pub fn first_count(self, first_count: u32) -> Self {
         Self {
@@ -153,7 +154,7 @@ impl Builder {
                 self.ring
             )));
         }
-        let mut opened = backend::open(self.backend, self.device, &self.module)?;
+        let mut opened = backend::open(self.backend, self.device, &self.module, self.first_count)?;
         let info = &mut opened.info;
         info.blocks = match (self.blocks, std::env::var_os("PERENNIAL_BLOCKS")) {
             (Some(blocks), _) => blocks,

@@ -1,5 +1,6 @@
 //! What a runtime shares with its plans, buffers and handles, any of which may outlive it.
 
+use super::launches::Launches;
 use super::ledger::{Hold, Ledger};
 use super::parking::{Guard, Parking};
 use super::partition::Partition;
@@ -173,6 +174,7 @@ impl Core {
             parking: Parking::new(Ledger::new(
                 map,
                 first,
+                Launches::after(settings.first_count),
                 options.serial,
                 Arc::clone(&has_errors),
             )),

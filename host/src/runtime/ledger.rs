@@ -151,7 +151,13 @@ pub(super) struct Placement {
 }
 
 impl Ledger {
-    pub fn new(map: Map, first: u64, is_serial: bool, has_errors: Arc<AtomicBool>) -> Self {
+    pub fn new(
+        map: Map,
+        first: u64,
+        launches: Launches,
+        is_serial: bool,
+        has_errors: Arc<AtomicBool>,
+    ) -> Self {
         let capacity = u64::from(map.launch().capacity);
         let blank = Doorbell {
             image: 0,
@@ -183,7 +189,7 @@ impl Ledger {
             polled: 1,
             leave: 0,
             calm: 0,
-            launches: Launches::after(0),
+            launches,
             stages: Stages::default(),
             frees: 0,
             poisoned: FxHashMap::default(),

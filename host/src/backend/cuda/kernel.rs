@@ -71,7 +71,7 @@ pub(crate) fn load(ptx: &str) -> Result<CUmodule> {
     }
 }
 
-pub(crate) fn open(ordinal: u32, module: &Module) -> Result<Opened> {
+pub(crate) fn open(ordinal: u32, module: &Module, last_id: u32) -> Result<Opened> {
     let device = Device::get(ordinal)?;
     let (ptx, threads) = checked_ptx(module)?;
     let hungriest = module.hungriest();
@@ -132,7 +132,7 @@ pub(crate) fn open(ordinal: u32, module: &Module) -> Result<Opened> {
         shared_bytes as u32,
     )?;
     Ok(Opened {
-        kernel: Box::new(Ahead::new(kernel, 0)),
+        kernel: Box::new(Ahead::new(kernel, last_id)),
         memory: Arc::clone(&device.memory),
         info,
         has_watchdog: device.gpu.watchdog,
