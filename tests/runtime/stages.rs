@@ -2,7 +2,7 @@
 
 use crate::foreign::{self, Kernel};
 use crate::processes::in_children;
-use crate::rig::{MS, Rig, Stepper, assert_all, assert_says, gpu_cases};
+use crate::rig::{MS, Rig, Stepper, assert_all, assert_says, builder, gpu_cases};
 use crate::tasks::{fail, how, put_late};
 use perennial::cuda::cust::stream::Stream;
 use perennial::cuda::cust::sys;
@@ -13,10 +13,12 @@ gpu_cases!(
     neither_side_starts_early_and_the_caller_does_not_wait,
     a_long_pipeline_keeps_its_order,
     a_cancelled_or_failed_submission_lets_the_stream_go,
+    running_out_of_memory_does_not_hold_up_a_stream,
     a_stream_may_outlive_the_runtime,
     a_stream_that_is_being_captured_is_refused,
     stages_that_need_whole_multiprocessors_get_them,
     stages_that_were_never_loaded_do_not_deadlock,
+    launches_are_queued_across_the_wrap_of_their_ids,
 );
 
 fn after(stepper: &Stepper, stream: &Stream, k: u32) -> Result<Handle> {
@@ -101,6 +103,24 @@ fn a_cancelled_or_failed_submission_lets_the_stream_go(backend: Backend) -> Resu
     Ok(())
 }
 
+fn running_out_of_memory_does_not_hold_up_a_stream(backend: Backend) -> Result<()> {
+    let (rig, stream) = (Rig::new(backend)?, foreign::stream());
+    let (x, cached) = (rig.buffer(1)?, rig.buffer::<u8>(1000)?);
+    // The kernel can leave between any two iterations.
+    let slow = rig.plan_of(|graph| {
+        graph.repeat(200, |body| {
+            _ = body.add(put_late(x.write(), 1, 0, 1_000_000))
+        });
+    })?;
+    slow.submit()?.before(&stream)?;
+    drop(cached);
+    // This frees the cache, which waits for the stream, which waits for the kernel.
+    assert_says(rig.buffer::<u8>(1 << 46), &["out of device memory"]);
+    stream.synchronize().unwrap();
+    assert_all(&x, 200);
+    Ok(())
+}
+
 fn a_stream_may_outlive_the_runtime(backend: Backend) -> Result<()> {
     let (rig, stream) = (Rig::new(backend)?, foreign::stream());
     let (kernel, x) = (warm(&rig, Kernel::load(), &stream)?, rig.buffer(8)?);
@@ -163,6 +183,14 @@ fn stages_that_were_never_loaded_do_not_deadlock(backend: Backend) -> Result<()>
         Kernel::whole(rig.info().blocks).step(&stream, &stepper.x, k, 30 * MS)
     };
     idle_and_busy(&rig, || pipeline(&rig, &stream, 3, stage))
+}
+
+fn launches_are_queued_across_the_wrap_of_their_ids(backend: Backend) -> Result<()> {
+    let rig = Rig::of(builder(backend).first_count(u32::MAX - 2))?;
+    let stream = foreign::stream();
+    pipeline(&rig, &stream, 3, |stepper, k| {
+        Kernel::whole(rig.info().blocks).step(&stream, &stepper.x, k, 30 * MS)
+    })
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! What differs between a GPU and CPU threads: memory, and how a launch runs.
 
+#[cfg(any(feature = "cuda", all(test, loom)))]
+mod ahead;
 mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
@@ -7,6 +9,8 @@ mod memory;
 mod streaming;
 mod turns;
 
+#[cfg(any(feature = "cuda", all(test, loom)))]
+pub(crate) use ahead::{Ahead, LaunchStream};
 pub(crate) use memory::{Allocation, Memory, Place};
 pub(crate) use turns::Queue;
 
@@ -159,7 +163,7 @@ pub(crate) trait Kernel: Send + Sync {
     /// Prepares the launches up to `last`, so that running them takes no CUDA call.
     ///
     /// # Safety
-    /// Each of them will be [run](Self::run).
+    /// Each of them will be [run](Self::run), unless an earlier one fails.
     #[cfg(feature = "cuda")]
     unsafe fn queue_until(&self, _last: Launch) -> Result<()> {
         Ok(())
@@ -177,7 +181,13 @@ pub(crate) struct Opened {
     pub device: Option<&'static cuda::Device>,
 }
 
-pub(crate) fn open(backend: Backend, ordinal: u32, module: &Module) -> Result<Opened> {
+/// The kernel's first launch is the one after `last_id`.
+pub(crate) fn open(
+    backend: Backend,
+    ordinal: u32,
+    module: &Module,
+    last_id: u32,
+) -> Result<Opened> {
     let backend = match (backend, std::env::var("PERENNIAL_BACKEND").as_deref()) {
         (Backend::Auto, Ok("cuda")) => Backend::Cuda,
         (Backend::Auto, Ok("cpu")) => Backend::Cpu,
@@ -190,8 +200,8 @@ pub(crate) fn open(backend: Backend, ordinal: u32, module: &Module) -> Result<Op
     };
     match backend {
         Backend::Cpu => Ok(cpu::open(module)),
-        Backend::Cuda => gpu(ordinal, module),
-        Backend::Auto => match gpu(ordinal, module) {
+        Backend::Cuda => gpu(ordinal, module, last_id),
+        Backend::Auto => match gpu(ordinal, module, last_id) {
             Err(Error::NoGpu(why)) => {
                 let mut opened = cpu::open(module);
                 opened.info.fallback = Some(why);
@@ -206,6 +216,6 @@ pub(crate) fn open(backend: Backend, ordinal: u32, module: &Module) -> Result<Op
 use cuda::open as gpu;
 
 #[cfg(not(feature = "cuda"))]
-fn gpu(_ordinal: u32, _module: &Module) -> Result<Opened> {
+fn gpu(_ordinal: u32, _module: &Module, _last_id: u32) -> Result<Opened> {
     Err(no_feature())
 }

@@ -1,5 +1,6 @@
 //! What a runtime shares with its plans, buffers and handles, any of which may outlive it.
 
+use super::launches::Launches;
 use super::ledger::{Hold, Ledger};
 use super::parking::{Guard, Parking};
 use super::partition::Partition;
@@ -72,6 +73,25 @@ pub(crate) struct Held<'c>(&'c Core, u64);
 impl Drop for Held<'_> {
     fn drop(&mut self) {
         self.0.lock().release(self.1);
+    }
+}
+
+/// Keeps a kernel that has left from coming back between frees, until it is dropped. Unlike a pause,
+/// it gives way to a stream that waits for a submission, as a free waits for that stream.
+struct Freeing<'c>(&'c Core);
+
+impl<'c> Freeing<'c> {
+    fn begin(core: &'c Core) -> Self {
+        core.lock().frees += 1;
+        Self(core)
+    }
+}
+
+impl Drop for Freeing<'_> {
+    fn drop(&mut self) {
+        let mut ledger = self.0.lock();
+        ledger.frees -= 1;
+        ledger.wake();
     }
 }
 
@@ -154,6 +174,7 @@ impl Core {
             parking: Parking::new(Ledger::new(
                 map,
                 first,
+                Launches::after(settings.first_count),
                 options.serial,
                 Arc::clone(&has_errors),
             )),
@@ -181,7 +202,7 @@ impl Core {
     }
 
     pub fn allocate(&self, bytes: usize, place: Place) -> Result<Allocation> {
-        let allocation = self.memory.insist(bytes, place, || self.pause())?;
+        let allocation = self.memory.insist(bytes, place, || Freeing::begin(self))?;
         self.bound_cache();
         Ok(allocation)
     }

@@ -4,6 +4,7 @@
 //! new one goes behind the last that it clashes with if that is the end of a lane, and else into a
 //! free lane with a list of what comes first.
 
+use super::launches::{Launches, Workload};
 use super::parking::Work;
 use super::plan::Loaded;
 use super::prefetch;
@@ -128,9 +129,10 @@ pub(super) struct Ledger {
     polled: u32,
     leave: u32,
     calm: u32,
-    /// The id of the current launch, or of the last.
-    pub launch: u32,
+    pub launches: Launches,
     pub stages: Stages,
+    /// Threads that have run out of memory, and are freeing the cache.
+    pub frees: u32,
     /// Buffers that will be unfinished once everything in flight is over, and why.
     pub poisoned: FxHashMap<u64, (Weak<Storage>, String)>,
     /// By lane and sequence number, for handles that have yet to ask.
@@ -149,7 +151,13 @@ pub(super) struct Placement {
 }
 
 impl Ledger {
-    pub fn new(map: Map, first: u64, is_serial: bool, has_errors: Arc<AtomicBool>) -> Self {
+    pub fn new(
+        map: Map,
+        first: u64,
+        launches: Launches,
+        is_serial: bool,
+        has_errors: Arc<AtomicBool>,
+    ) -> Self {
         let capacity = u64::from(map.launch().capacity);
         let blank = Doorbell {
             image: 0,
@@ -181,8 +189,9 @@ impl Ledger {
             polled: 1,
             leave: 0,
             calm: 0,
-            launch: 0,
+            launches,
             stages: Stages::default(),
+            frees: 0,
             poisoned: FxHashMap::default(),
             errors: FxHashMap::default(),
             has_errors,
@@ -415,7 +424,7 @@ impl Ledger {
             .filter(|&(other, sequence)| self.map.lane(other).finished() < sequence)
     }
 
-    /// Whether the kernel would find anything to do.
+    /// Whether the kernel would find anything to do, and no free has to come first.
     pub fn work(&self) -> Work {
         let has_rung = |lane: u32| {
             self.lanes[lane as usize]
@@ -425,6 +434,7 @@ impl Ledger {
         };
         match self.busy {
             0 => Work::None,
+            _ if self.frees > 0 && !self.holds_up_stream() => Work::Later,
             _ if self
                 .busy_lanes()
                 .any(|lane| has_rung(lane) && self.awaited(lane).next().is_none()) =>
@@ -437,7 +447,7 @@ impl Ledger {
 
     /// Asks the current launch to end.
     pub fn ask_to_leave(&mut self) {
-        self.leave = self.launch;
+        self.leave = self.launches.id();
         self.map.request().set(self.polled, self.leave);
     }
 
@@ -467,5 +477,27 @@ impl Ledger {
 
     pub fn release(&mut self, ticket: u64) {
         self.holders.retain(|holder| holder.ticket != ticket);
+    }
+}
+
+impl Workload for Ledger {
+    fn launches(&mut self) -> &mut Launches {
+        &mut self.launches
+    }
+
+    fn is_idle(&self) -> bool {
+        self.is_idle()
+    }
+
+    fn holds_up_stream(&self) -> bool {
+        self.holds_up_stream()
+    }
+
+    fn ask_to_leave(&mut self) {
+        self.ask_to_leave();
+    }
+
+    fn die(&mut self, error: Error) {
+        self.die(error);
     }
 }
