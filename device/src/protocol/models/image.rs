@@ -173,6 +173,8 @@ impl<'a> Act<'a> {
 pub struct Image<'a> {
     bytes: Vec<u8>,
     queues: [Vec<u32>; PARTITIONS],
+    /// Offsets of the addresses that count from the stage.
+    staged: Vec<usize>,
     bodies: PhantomData<Body<'a>>,
 }
 
@@ -181,6 +183,7 @@ impl<'a> Image<'a> {
         Self {
             bytes: std::vec![0; size_of::<Header>()],
             queues: Default::default(),
+            staged: Vec::new(),
             bodies: PhantomData,
         }
     }
@@ -208,27 +211,41 @@ impl<'a> Image<'a> {
 
     /// Adds an item that runs `body` `count` times, and keeps its epoch in the bank at `tally`.
     pub fn repeat(self, partition: usize, count: u32, tally: u64, body: &[Act<'a>]) -> Self {
+        self.repeat_until(partition, count, tally, body, None)
+    }
+
+    /// The same, but it also ends after an iteration in which the wire at `done` is not zero.
+    pub fn repeat_until(
+        mut self,
+        partition: usize,
+        count: u32,
+        tally: u64,
+        body: &[Act<'a>],
+        done: Option<u32>,
+    ) -> Self {
         let size = (size_of::<Step>() + size_of::<Control>() + size_of::<Tiles>()) as u32;
         let top = self.bytes.len() as u32 + size;
-        let next = top + (body.iter().map(|act| act.bytes(0, false).len() as u32)).sum::<u32>();
-        let control = |action, target| {
+        let test = top + (body.iter().map(|act| act.bytes(0, false).len() as u32)).sum::<u32>();
+        let next = test + done.map_or(0, |_| size + size_of::<Transfer>() as u32);
+        let exit = next + size + done.map_or(0, |_| size);
+        let control = |action, value, target, other| {
             let control = Control {
-                value: count,
+                value,
                 target,
-                other: next + size,
+                other,
                 tally,
                 ..Control::default()
             };
             Act::new(action, control)
         };
-        let end = [
-            control(action::NEXT, top),
-            control(action::EXIT, next + 2 * size),
-        ];
-        self.item(
-            partition,
-            &[&[control(action::ENTER, next)], body, &end].concat(),
-        )
+        let mut acts = [&[control(action::ENTER, 0, next, 0)], body].concat();
+        acts.extend(done.map(|done| control(action::TEST, 0, next + size, 0).receive(done)));
+        acts.push(control(action::NEXT, count, top, exit));
+        acts.extend(done.map(|_| control(action::NEXT, 0, top, exit)));
+        acts.push(control(action::EXIT, 0, exit + size, 0));
+        self.staged
+            .extend(done.map(|_| test as usize + size_of::<Step>()));
+        self.item(partition, &acts)
     }
 
     /// Puts it in memory, with a bank.
@@ -246,6 +263,14 @@ impl<'a> Image<'a> {
             header.queue_count += 1;
             header.items += starts.len() as u32;
             self.bytes.extend(cast_slice(starts));
+        }
+        if !self.staged.is_empty() {
+            let start = self.bytes.len();
+            header.staged = start as u64;
+            self.bytes.resize(start + start.div_ceil(16 * 8), 0);
+            for quad in self.staged.iter().map(|at| at / 16) {
+                self.bytes[start + quad / 8] |= 1 << (quad % 8);
+            }
         }
         self.bytes[..size_of::<Header>()].copy_from_slice(bytes_of(&header));
         let image = Memory::new(self.bytes.len() + WINDOW_BYTES);
