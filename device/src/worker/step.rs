@@ -162,7 +162,7 @@ impl Current {
         ready
     }
 
-    /// Its wires, if it has any, which follow `waits` counters.
+    /// Its wires, of which it has at least one. They follow `waits` counters.
     #[inline(always)]
     pub fn receives(self, frame: Frame, waits: u32) -> Receives<impl Fn(u32) -> Transfer> {
         let nth = move |i: u32| self.entry(frame.offsets.lists(), (waits + i) as i32);
@@ -192,8 +192,8 @@ impl Current {
     /// The same for a step with [`flag::PROMPT`].
     #[inline(always)]
     pub fn send_few(self, Frame { after, offsets, .. }: Frame, bank: u64, turn: &Turn) {
-        let nth = |i: i32| self.entry(offsets.later(), i);
-        transfer::send_few([nth(0), nth(1)], after.sends() == 2, bank, turn);
+        let ends = [0, after.sends() as i32 - 1].map(|i| self.entry(offsets.later(), i));
+        transfer::send_few(ends, after.sends() == 2, bank, turn);
     }
 
     #[inline(always)]

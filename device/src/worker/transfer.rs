@@ -185,7 +185,7 @@ pub(super) fn send(count: u32, nth: impl Fn(u32) -> Transfer, turn: &Turn) {
     );
 }
 
-/// The same for a step's first transfer, and its second if it `has_both`. Each is short.
+/// The same for a step's first and last transfer, which are one unless it `has_both`. Each is short.
 #[inline(always)]
 pub(super) fn send_few(mut pair: [Transfer; 2], has_both: bool, bank: u64, turn: &Turn) {
     // This changes nothing, but lets the first words be read before their transfer is.

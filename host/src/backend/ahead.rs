@@ -130,8 +130,8 @@ impl<S: LaunchStream> Ahead<S> {
         self.stream.wait(number, || self.lock().queued > number)
     }
 
-    /// Queues the launches up to `last`, each held back. After a failed [`run`](Self::run) it
-    /// queues none.
+    /// Queues the launches up to `last`, each held back. Once [`run`](Self::run) has failed to
+    /// queue one, it queues none.
     ///
     /// # Safety
     /// Each of them will be run, unless an earlier one fails.
