@@ -12,7 +12,6 @@
 //! A tile has a *slot* for each of its own rows, and one for each other row that they refer to. It
 //! advances all of them, so `w` and the sums are all that passes between tiles.
 
-use core::hint::select_unpredictable as select;
 use perennial::bytemuck::{Pod, Zeroable};
 use perennial::task;
 use perennial::task::math::fma;
@@ -166,11 +165,17 @@ pub fn advance(
     let beta = energy / last.energy;
     let curvature = product - beta * beta * last.curvature;
     let alpha = energy / curvature;
-    // Each line overrules those above it. A chain of `else if` would be a chain of branches.
-    let mut status = select((alpha > 0.0) & (alpha < f64::INFINITY), RUNNING, BROKEN);
-    status = select(last.iterations == most, EXHAUSTED, status);
-    status = select(residual <= goal, CONVERGED, status);
-    status = select(last.status == RUNNING, status, last.status);
+    let status = if last.status != RUNNING {
+        last.status
+    } else if residual <= goal {
+        CONVERGED
+    } else if last.iterations == most {
+        EXHAUSTED
+    } else if alpha > 0.0 && alpha < f64::INFINITY {
+        RUNNING
+    } else {
+        BROKEN
+    };
     // The tests are inside the collectives, as a branch on a loaded value around one slows them all.
     let pick = |new: f64, old: f64| if status == RUNNING { new } else { old };
     block.update((u, slots), |_, (u, old)| {

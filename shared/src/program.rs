@@ -184,7 +184,7 @@ pub mod flag {
     pub const SYNC: u32 = 1 << 29;
     /// After: the next step is chained, and this one has one or two sends, of at most
     /// [`SHORT`](super::Transfer::SHORT) words each.
-    pub const PROMPT: u32 = 1 << 29;
+    pub const FEW: u32 = 1 << 29;
     /// After: the item ends here.
     pub const LAST: u32 = 1 << 30;
     /// After: the next step has the same task, and all that comes between the two is either signals

@@ -7,7 +7,7 @@ use crate::program::{After, Before, ENTRY_BYTES, Frame, Link, Step, Transfer, ac
 pub enum Sends {
     /// Little enough for [`flag::DIRECT`].
     One,
-    /// Little enough for [`flag::PROMPT`].
+    /// Little enough for [`flag::FEW`].
     Few,
     /// More, or nothing.
     #[default]
@@ -76,7 +76,7 @@ pub fn join(
     if is_same && (has_counters || has_wires && are_short && sends_second) {
         frame.after.0 |= flag::DIRECT;
     } else if has_wires && sent != Sends::Other {
-        frame.after.0 |= flag::PROMPT;
+        frame.after.0 |= flag::FEW;
     }
     frame
 }
@@ -143,12 +143,12 @@ mod tests {
             (action::NEXT + 1, 0)
         );
         assert_eq!(way(send, One, TASK, receive), (TASK + 1, flag::DIRECT));
-        assert_eq!(way(send, Few, TASK, receive), (TASK + 1, flag::PROMPT));
+        assert_eq!(way(send, Few, TASK, receive), (TASK + 1, flag::FEW));
         assert_eq!(way(send, Other, TASK, receive), (TASK + 1, 0));
-        assert_eq!(way(send, One, 7, receive), (8, flag::PROMPT));
+        assert_eq!(way(send, One, 7, receive), (8, flag::FEW));
         assert_eq!(
             way_for(send, One, TASK, receive, &[words(Transfer::SHORT + 1)]),
-            (TASK + 1, flag::PROMPT)
+            (TASK + 1, flag::FEW)
         );
         assert_eq!(way(signal, Other, TASK, wait), (UNCHAINED, flag::DIRECT));
         assert_eq!(way(signal, Other, 7, wait), (UNCHAINED, 0));

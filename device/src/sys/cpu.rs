@@ -93,6 +93,9 @@ pub fn warp_shuffle_idx(value: u32, _lane: u32) -> u32 {
 pub fn keep_rolled() {}
 
 #[inline]
+pub fn await_flight() {}
+
+#[inline]
 pub fn opaque(value: u32) -> u32 {
     value
 }

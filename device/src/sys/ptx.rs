@@ -167,6 +167,15 @@ pub fn now() -> u64 {
 #[inline(always)]
 pub fn relax() {}
 
+/// Waits about as long as other blocks' stores take to arrive, if they left when this block's did.
+#[inline(always)]
+pub fn await_flight() {
+    let since = ticks();
+    while ticks().wrapping_sub(since) < TICKS_PER_US / 5 {
+        keep_rolled();
+    }
+}
+
 /// Called when a spin has found something to do.
 #[inline(always)]
 pub fn stir() {}

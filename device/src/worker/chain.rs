@@ -11,11 +11,8 @@ use crate::abi::{Arguments, Task, Tasks, Visitor};
 use crate::sys;
 use crate::task::Block;
 use core::hint::cold_path;
-use perennial_shared::program::{After, ENTRY_BYTES, Frame, Link, Step, Transfer, action, flag};
+use perennial_shared::program::{ENTRY_BYTES, Frame, Link, Step, Transfer, action, flag};
 use perennial_shared::view::View;
-
-/// What is left to do after a step whose prompt sends have been made, in a turn that has time: nothing.
-const SENT: After = After(flag::PROMPT);
 
 /// What is known about a step once its tile has ended.
 struct Chain<'a> {
@@ -50,42 +47,38 @@ impl Chain<'_> {
     fn follow(&mut self) -> Option<u32> {
         let (frame, turn) = (self.frame, &mut *self.turn);
         let next = turn.at.plus(frame.link.size());
-        let task = frame.link.chain().wrapping_sub(1);
-        // SAFETY: `following` is read only once it is known to be in the window.
+        if !(self.has_time & next.is_shown() & (frame.link.chain() != Link::UNCHAINED as u32)) {
+            return None;
+        }
+        let task = frame.link.chain() - 1;
+        // SAFETY: both are in the window.
         let (step, following) = unsafe { (Current::at(turn.at), Current::at(next)) };
-        if !(next.is_shown() & (frame.after.0 == SENT.0)) {
-            let is_chained = frame.link.chain() != Link::UNCHAINED as u32;
-            if !(self.has_time & next.is_shown() & is_chained) {
-                return None;
+        if task == action::NEXT {
+            let top = Cursor::to(control::next(following, turn));
+            if top.is_shown() {
+                // SAFETY: the planner points every jump at a step.
+                let first = unsafe { Current::at(top) };
+                let task = first.action();
+                if first.frame().before.0 == 0 {
+                    turn.at = top;
+                    return Some(task);
+                }
             }
-            if task == action::NEXT {
-                return self.iterate(following);
-            }
+            self.leave_at(top);
+            return None;
+        }
+        let waiting = following.frame();
+        if frame.after.0 & flag::FEW != 0 {
+            step.send_few(frame, turn);
+        } else {
             step.send(frame, turn);
         }
-        let receives = following.receives(following.frame(), 0);
+        let receives = following.receives(waiting, 0);
         let ready = turn.wait(
             #[inline(always)]
             |turn| receives.wait(turn),
         );
         self.arrive(next, ready).then_some(task)
-    }
-
-    /// Runs `next`, the end of an iteration, and gives the task that is then ready.
-    #[inline(always)]
-    fn iterate(&mut self, next: Current) -> Option<u32> {
-        let top = Cursor::to(control::next(next, self.turn));
-        if top.is_shown() {
-            // SAFETY: the planner points every jump at a step.
-            let first = unsafe { Current::at(top) };
-            let task = first.action();
-            if first.frame().before.0 == 0 {
-                self.turn.at = top;
-                return Some(task);
-            }
-        }
-        self.leave_at(top);
-        None
     }
 }
 
@@ -123,7 +116,7 @@ impl Visitor for Chain<'_> {
     /// Each task has this loop to itself, which spares a run of its steps the jump through a table.
     #[inline(always)]
     unsafe fn visit<K: Task>(&mut self) {
-        // A task that passes anything on has at least two views.
+        // A task that both receives and sends has at least two views.
         let may_relay = K::ARGUMENTS >= 2 * size_of::<View>();
         let lists = (size_of::<Step>() + K::ARGUMENTS).next_multiple_of(ENTRY_BYTES) as u32;
         // Kept beside the cursor, so that a step's first loads wait for no addition.
@@ -160,8 +153,6 @@ impl Visitor for Chain<'_> {
             }
             let next = self.turn.at.plus(link.size());
             let is_direct = self.has_time & (after.0 & flag::DIRECT != 0) & next.is_shown();
-            // Readers are waiting for these sends, so they go before any other test.
-            let is_prompt = may_relay & self.has_time & (after.0 & flag::PROMPT != 0);
             address = address.wrapping_add(link.size() as usize);
             // SAFETY: it is read only on a direct link, which leads to a step in the window.
             let following = unsafe { Current::from(address) };
@@ -171,18 +162,14 @@ impl Visitor for Chain<'_> {
                     #[inline(always)]
                     |turn| transfer::receive_short(following.entry(lists, 0), bank, turn),
                 )
-            } else if !(is_direct | is_prompt) {
-                return;
-            } else if is_prompt {
-                step.send_few(self.frame, bank, self.turn);
-                self.frame.after = SENT;
-                return;
-            } else {
+            } else if is_direct {
                 step.signal(self.frame, self.turn);
                 self.turn.wait(
                     #[inline(always)]
                     |turn| following.await_counters(following.frame(), turn),
                 )
+            } else {
+                return;
             };
             if !self.arrive(next, ready) {
                 return;

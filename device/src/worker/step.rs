@@ -189,11 +189,11 @@ impl Current {
         );
     }
 
-    /// The same for a step with [`flag::PROMPT`].
+    /// The same for a step with [`flag::FEW`].
     #[inline(always)]
-    pub fn send_few(self, Frame { after, offsets, .. }: Frame, bank: u64, turn: &Turn) {
+    pub fn send_few(self, Frame { after, offsets, .. }: Frame, turn: &Turn) {
         let ends = [0, after.sends() as i32 - 1].map(|i| self.entry(offsets.later(), i));
-        transfer::send_few(ends, after.sends() == 2, bank, turn);
+        transfer::send_few(ends, after.sends() == 2, turn);
     }
 
     #[inline(always)]

@@ -114,6 +114,10 @@ impl<F: Fn(u32) -> Transfer> Receives<F> {
         }
         // In the loops below the assembler runs short of predicates, which holds up each load.
         if (count <= 2) & (longer <= DEPTH * sys::THREADS) {
+            // When many blocks ask for this much, a poll that comes too soon holds up the sends.
+            if first[0].pitch | first[1].pitch != 0 {
+                sys::await_flight();
+            }
             return receive_round::<WORDS>(first, thread, epoch);
         }
         let mut ready = true;
@@ -180,25 +184,26 @@ pub(super) fn send(count: u32, nth: impl Fn(u32) -> Transfer, turn: &Turn) {
         #[inline(always)]
         |index| {
             let (pair, longer) = pair(index, count, &nth);
-            send_pair(pair, longer, turn::bank(), turn);
+            send_pair(pair, longer, turn);
         },
     );
 }
 
 /// The same for a step's first and last transfer, which are one unless it `has_both`. Each is short.
 #[inline(always)]
-pub(super) fn send_few(mut pair: [Transfer; 2], has_both: bool, bank: u64, turn: &Turn) {
+pub(super) fn send_few(mut pair: [Transfer; 2], has_both: bool, turn: &Turn) {
     // This changes nothing, but lets the first words be read before their transfer is.
     pair[0].stage = 0;
     if !has_both {
         pair[1].words = 0;
     }
-    send_pair(pair, Transfer::SHORT, bank, turn);
+    send_pair(pair, Transfer::SHORT, turn);
 }
 
 /// Sends two transfers, of which neither is `longer`. Only the wires' copies are behind a branch.
 #[inline(always)]
-fn send_pair(pair: [Transfer; 2], longer: u32, bank: u64, &Turn { epoch, thread, .. }: &Turn) {
+fn send_pair(pair: [Transfer; 2], longer: u32, &Turn { epoch, thread, .. }: &Turn) {
+    let slots = pair.map(|transfer| slots(transfer, turn::bank(), epoch));
     sys::rounds(
         longer,
         #[inline(always)]
@@ -206,7 +211,6 @@ fn send_pair(pair: [Transfer; 2], longer: u32, bank: u64, &Turn { epoch, thread,
             let word = first + thread;
             let exists = pair.map(|transfer| word < transfer.words.into());
             let data = [0, 1].map(|k| if exists[k] { take(pair[k], word) } else { 0 });
-            let slots = pair.map(|transfer| slots(transfer, bank, epoch));
             unrolled!(k < 2, {
                 slot(slots[k], word).send_if(exists[k], epoch, data[k]);
             });

@@ -102,7 +102,7 @@ fn loom_wire_ends_a_loop_on_every_block() {
     });
 }
 
-/// Two blocks trade words three times, by a prompt send and then by direct links, while the host
+/// Two blocks trade words three times, by the link for few sends and then by direct ones, while the host
 /// asks the kernel to leave.
 #[test]
 fn loom_wires_survive_a_wait_that_gives_up() {
