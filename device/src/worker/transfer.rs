@@ -114,7 +114,7 @@ impl<F: Fn(u32) -> Transfer> Receives<F> {
         }
         // In the loops below the assembler runs short of predicates, which holds up each load.
         if (count <= 2) & (longer <= DEPTH * sys::THREADS) {
-            // When many blocks ask for this much, a poll that comes too soon holds up the sends.
+            // When many blocks ask for this much, a poll that comes too soon is much wasted traffic.
             if first[0].pitch | first[1].pitch != 0 {
                 sys::await_flight();
             }
