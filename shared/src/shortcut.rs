@@ -3,14 +3,13 @@
 use crate::program::{After, Before, ENTRY_BYTES, Frame, Link, Step, Transfer, action, flag};
 
 /// How little a step sends, which decides the ways that are open to it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sends {
     /// Little enough for [`flag::DIRECT`].
     One,
     /// Little enough for [`flag::FEW`].
     Few,
     /// More, or nothing.
-    #[default]
     Other,
 }
 

@@ -41,7 +41,7 @@ pub(super) fn send_short(out: Transfer, bank: u64, &Turn { epoch, thread, .. }: 
     });
 }
 
-/// The same for [`receive`].
+/// The same for [`Receives::wait`].
 #[inline(always)]
 pub(super) fn receive_short(back: Transfer, bank: u64, &Turn { epoch, thread, .. }: &Turn) -> bool {
     let (from, mut ready) = (slots(back, bank, epoch), true);

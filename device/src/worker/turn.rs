@@ -116,7 +116,7 @@ impl Turn {
 
     /// Calls `poll`, which waits for other blocks, and says whether this warp is ready to go on.
     ///
-    /// A board that was blank is read meanwhile, at no cost in time (rule 4). If it still is, that
+    /// A board that was blank is read meanwhile, beside the polls (rule 4). If it still is, that
     /// renews the turn. If not, the wait gives up.
     #[inline(always)]
     pub fn wait(&mut self, poll: impl FnOnce(&Self) -> bool) -> bool {

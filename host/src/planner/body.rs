@@ -123,6 +123,10 @@ impl Work<'_> {
         }
     }
 
+    pub fn is_test(&self) -> bool {
+        matches!(self, Self::Test(_))
+    }
+
     /// The strands that have to run it together, if it is one unit on several.
     pub fn members(&self) -> Option<&[u32]> {
         match self {

@@ -131,8 +131,7 @@ pub(super) fn sort(body: &mut Body<'_>, context: &mut Context<'_>) -> Result<()>
     for (entry, index) in body.entries.iter().zip(0..) {
         for &earlier in body.predecessors.get(index) {
             let earlier = &body.entries[earlier as usize];
-            let is_test = |entry: &Entry<'_>| matches!(entry.work, Work::Test(_));
-            if earlier.node != entry.node && !is_test(earlier) && !is_test(entry) {
+            if earlier.node != entry.node && !earlier.work.is_test() && !entry.work.is_test() {
                 context.edges.push([earlier.node, entry.node]);
             }
         }

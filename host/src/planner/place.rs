@@ -5,7 +5,7 @@
 //! is sure to end. Either way each strand follows the body's one order, so the earliest unfinished
 //! unit has nothing to wait for.
 
-use super::body::{Body, Entry, Role, Site, Unit, Work};
+use super::body::{Body, Entry, Role, Site, Unit};
 use super::order::{span_ns, tile_ns};
 use super::{Context, Lists};
 use smallvec::SmallVec;
@@ -39,10 +39,7 @@ pub(super) fn seats(body: &mut Body<'_>, context: &Context<'_>) -> Vec<u32> {
     body.span_ns = schedule.ends.iter().copied().max().unwrap_or(0);
 
     // Everything on one block is better still if the hops and the fan-out cost more than they save.
-    let mut work = body
-        .entries
-        .iter()
-        .filter(|entry| !matches!(entry.work, Work::Test(_)));
+    let mut work = body.entries.iter().filter(|entry| !entry.work.is_test());
     if let Some(partition) = work.clone().next().map(|entry| entry.partition) {
         let only = context.strands(partition).start;
         let serial_ns = work.clone().fold(0u64, |sum, entry| {
@@ -97,7 +94,7 @@ impl Schedule {
         let strands = context.strands(entry.partition);
         let width = (entry.units.len() as u32).min(strands.len() as u32);
         let window = match entry.work.members() {
-            _ if matches!(entry.work, Work::Test(_)) => return 0..0,
+            _ if entry.work.is_test() => return 0..0,
             Some(members) => members[0]..members[members.len() - 1] + 1,
             None => {
                 let fits = |start: &u32| strands.start <= *start && start + width <= strands.end;
@@ -146,11 +143,7 @@ impl Schedule {
 /// The strands that a pinned body's work is on, in order.
 pub(super) fn members(body: &Body<'_>, seats: &[u32]) -> Vec<u32> {
     let mut used = Vec::new();
-    for entry in body
-        .entries
-        .iter()
-        .filter(|entry| !matches!(entry.work, Work::Test(_)))
-    {
+    for entry in body.entries.iter().filter(|entry| !entry.work.is_test()) {
         for &strand in entry
             .work
             .members()
@@ -174,7 +167,7 @@ pub(super) fn pin(body: &mut Body<'_>, seats: &[u32], members: Vec<u32>, context
         .for_each(|(strand, &member)| strand_of[member as usize] = strand);
     for (unit, index) in body.units.iter().zip(0..) {
         let work = &body.entries[unit.entry as usize].work;
-        let on = if matches!(work, Work::Test(_)) {
+        let on = if work.is_test() {
             &members
         } else {
             work.members()

@@ -57,11 +57,10 @@ impl Wires {
                     ((rule.before + rule.span).min(rule.len) as usize * area.element)
                         .next_multiple_of(16);
                 if *mode == Mode::Read {
-                    let problem = match entry.work {
-                        Work::Test(_) => "its condition is a wire that no node of its body writes",
-                        _ => {
-                            "it reads a wire that no earlier node of the same graph, loop body or arm writes"
-                        }
+                    let problem = if entry.work.is_test() {
+                        "its condition is a wire that no node of its body writes"
+                    } else {
+                        "it reads a wire that no earlier node of the same graph, loop body or arm writes"
                     };
                     let version: u32 = *latest
                         .get(&area.source.id())
