@@ -75,6 +75,23 @@ cases! {
         }
     }
 
+    fn a_short_node_between_two_steps_moves_neither(backend) {
+        let (runtime, tiles) = (builder(backend).blocks(8).build().unwrap(), 3);
+        let [x, y, seen] = [tiles, tiles, 1].map(|len| runtime.buffer::<u32>(len).unwrap());
+        let mut graph = Graph::new();
+        graph.repeat(2, |body| {
+            let mut step = |from: Region<u32>, to: Region<u32>, ns| {
+                body.add(blur(from.chunks(1).read(), to.chunks(1).write(), NEVER))
+                    .cost(Duration::from_nanos(ns));
+            };
+            step(y.slice(..), x.slice(..), 1500);
+            step(x.slice(..), y.slice(..), 1500);
+            step(x.slice(..1), seen.slice(..), 100);
+            step(y.slice(..), x.slice(..), 1500);
+        });
+        assert_eq!(runtime.plan(&graph).unwrap().items(), tiles);
+    }
+
     fn a_failure_in_a_stencil_names_its_step(backend) {
         let (runtime, tiles) = runtime(backend);
         let data = vec![1; tiles * 64];

@@ -11,8 +11,9 @@ use super::{Context, Lists};
 use smallvec::SmallVec;
 use std::ops::Range;
 
-/// What an edge between two blocks costs.
+/// What an edge between two blocks costs, through a counter and through a wire.
 const HOP_NS: u64 = 1_100;
+const WIRE_NS: u64 = 600;
 /// What it costs to hand a submission to several blocks and to gather them again.
 const FAN_OUT_NS: u64 = 3_000;
 
@@ -23,19 +24,12 @@ pub(super) fn seats(body: &mut Body<'_>, context: &Context<'_>) -> Vec<u32> {
         ends: vec![0; body.entries.len()],
         windows: vec![0..0; body.entries.len()],
         last: 0..0,
+        seats: vec![0; body.units.len()],
     };
-    let mut seats = vec![0; body.units.len()];
     for &index in &body.order {
-        let entry = &body.entries[index as usize];
-        let window = schedule.add(body, index, context);
-        let units = entry.units.len() as u64;
-        for (seat, n) in seats[entry.units.start as usize..entry.units.end as usize]
-            .iter_mut()
-            .zip(0..)
-        {
-            *seat = window.start + (n * window.len() as u64 / units) as u32;
-        }
+        schedule.add(body, index, context);
     }
+    let mut seats = schedule.seats;
     body.span_ns = schedule.ends.iter().copied().max().unwrap_or(0);
 
     // Everything on one block is better still if the hops and the fan-out cost more than they save.
@@ -74,27 +68,62 @@ struct Schedule {
     windows: Vec<Range<u32>>,
     /// The window chosen last.
     last: Range<u32>,
+    /// By unit.
+    seats: Vec<u32>,
+}
+
+/// The strand of each unit of `entry`, if it runs on those of `window`.
+fn spread(entry: &Entry<'_>, window: &Range<u32>) -> impl Iterator<Item = (u32, u32)> + use<> {
+    let (first, width, units) = (window.start, window.len() as u64, entry.units.len() as u64);
+    let seat = move |n: u64| first + (n * width / units) as u32;
+    entry.units.clone().zip((0..).map(seat))
 }
 
 impl Schedule {
-    /// When entry `index` could start on the strands of `window`.
-    fn start(&self, body: &Body<'_>, index: u32, window: &Range<u32>) -> u64 {
-        let ready = body.predecessors.get(index).iter().map(|&earlier| {
-            let is_local = window.len() == 1 && self.windows[earlier as usize] == *window;
-            self.ends[earlier as usize] + if is_local { 0 } else { HOP_NS }
-        });
-        ready
-            .chain(window.clone().map(|strand| self.free_at[strand as usize]))
-            .max()
-            .unwrap_or(0)
+    /// The units of entry `index` that would wait on a counter, if it ran on `window`. Only the ends of
+    /// each run of producers are looked at.
+    fn crossings(&self, body: &Body<'_>, index: u32, window: &Range<u32>) -> usize {
+        let is_elsewhere = |unit: u32, seat: u32| {
+            let entry = &body.entries[body.units[unit as usize].entry as usize];
+            !entry.work.is_test()
+                && (self.seats[unit as usize] != seat
+                    || entry
+                        .work
+                        .members()
+                        .is_some_and(|members| members.len() > 1))
+        };
+        let crosses = |&(unit, seat): &(u32, u32)| {
+            let mut runs = body.dependencies.get(unit).iter().filter(|on| on.lag == 0);
+            runs.any(|on| is_elsewhere(on.start, seat) || is_elsewhere(on.end - 1, seat))
+        };
+        spread(&body.entries[index as usize], window)
+            .filter(crosses)
+            .count()
     }
 
-    fn add(&mut self, body: &Body<'_>, index: u32, context: &Context<'_>) -> Range<u32> {
+    /// When entry `index` could start on the strands of `window`, and its crossings there.
+    fn start(&self, body: &Body<'_>, index: u32, window: &Range<u32>) -> (u64, usize) {
+        let crossings = self.crossings(body, index, window);
+        let entry = &body.entries[index as usize];
+        let edge = match body.waits_for(entry.units.clone()) {
+            _ if crossings != 0 || entry.work.members().is_some() => HOP_NS,
+            (_, []) => 0,
+            _ => WIRE_NS,
+        };
+        let ready = body.predecessors.get(index).iter().map(|&earlier| {
+            let is_local = window.len() == 1 && self.windows[earlier as usize] == *window;
+            self.ends[earlier as usize] + if is_local { 0 } else { edge }
+        });
+        let free = window.clone().map(|strand| self.free_at[strand as usize]);
+        (ready.chain(free).max().unwrap_or(0), crossings)
+    }
+
+    fn add(&mut self, body: &Body<'_>, index: u32, context: &Context<'_>) {
         let entry = &body.entries[index as usize];
         let strands = context.strands(entry.partition);
         let width = (entry.units.len() as u32).min(strands.len() as u32);
         let window = match entry.work.members() {
-            _ if entry.work.is_test() => return 0..0,
+            _ if entry.work.is_test() => return,
             Some(members) => members[0]..members[members.len() - 1] + 1,
             None => {
                 let fits = |start: &u32| strands.start <= *start && start + width <= strands.end;
@@ -110,33 +139,38 @@ impl Schedule {
                     .collect();
                 near.push(self.last.start);
                 near.retain(|start| fits(start));
+                near.dedup();
                 let apart = Some(self.last.end).filter(fits).unwrap_or(strands.start);
-                let score = |start: u32, bias: u64| {
-                    let free = self.free_at[start as usize];
-                    (
-                        self.start(body, index, &(start..start + width))
-                            .max(free + bias),
-                        free,
-                        start,
-                    )
+                let score = |start: u32| {
+                    let (time, crossings) = self.start(body, index, &(start..start + width));
+                    (time, crossings, self.free_at[start as usize])
                 };
                 let best = near
                     .iter()
-                    .map(|&start| score(start, 0))
-                    .min_by_key(|&(time, free, _)| (time, free));
+                    .map(|&start| (score(start), start))
+                    .min_by_key(|best| best.0);
                 let start = best
-                    .filter(|best| best.0 <= score(apart, HOP_NS).0)
-                    .map_or(apart, |best| best.2);
+                    .filter(|&((time, crossings, _), _)| {
+                        let (other_time, other_crossings, free) = score(apart);
+                        // Work that leaves its inputs' strands will have to come back.
+                        let back = if other_crossings > crossings {
+                            HOP_NS
+                        } else {
+                            0
+                        };
+                        time <= (other_time + back).max(free + HOP_NS)
+                    })
+                    .map_or(apart, |best| best.1);
                 if start == apart || self.last.is_empty() {
                     self.last = start..start + width;
                 }
                 start..start + width
             }
         };
-        let end = self.start(body, index, &window) + span_ns(entry, context).min(1 << 40);
+        let end = self.start(body, index, &window).0 + span_ns(entry, context).min(1 << 40);
         self.free_at[window.start as usize..window.end as usize].fill(end);
-        (self.ends[index as usize], self.windows[index as usize]) = (end, window.clone());
-        window
+        spread(entry, &window).for_each(|(unit, seat)| self.seats[unit as usize] = seat);
+        (self.ends[index as usize], self.windows[index as usize]) = (end, window);
     }
 }
 
