@@ -236,7 +236,7 @@ pub unsafe fn plain<T: Task, const N: usize>(arguments: &Plain<N>, iteration: u3
         (&raw mut (*sys::arena().cast::<Common>()).resident).write_volatile(0);
         let scratch = sys::arena().add(PLAIN_SHARED_BYTES);
         T::run(
-            &mut Block::new(tile, sys::grid_dim_x(), iteration),
+            &mut Block::new(tile, sys::grid_dim_x(), iteration, sys::thread_idx_x()),
             &Arguments {
                 is_resolved: false,
                 ..Arguments::new(arguments.bytes.as_ptr(), tile, 0, scratch)

@@ -51,6 +51,10 @@ pub struct State {
     pub turn: [u32; 2],
     /// The clock when ordinary work was last free to run.
     pub fair_at: u32,
+    /// The name of the submission whose item it last drew or took up again.
+    pub seat: u64,
+    /// The claim that has that item.
+    pub seat_claim: u64,
     /// The claims.
     pub claims: [Claim; CLAIMS],
     /// The front block's view of the lanes.
@@ -73,7 +77,24 @@ pub struct Claim {
     pub depth: u64,
     /// The epoch and the iteration outside each of them.
     pub frames: [[u32; 2]; DEPTH],
-    unused: u64,
+    /// Offset in the image of the item's first step.
+    pub first: u32,
+    /// 1 if the block has drawn another item of the submission before this one.
+    pub is_second: u32,
+}
+
+impl Claim {
+    /// Puts it at `first`, the start of an item.
+    #[inline(always)]
+    pub fn begin(&mut self, first: u32) {
+        self.place = Place {
+            step: first,
+            resume: 0,
+            epoch: self.job.epoch,
+            iteration: 0,
+        };
+        (self.first, self.depth) = (first, 0);
+    }
 }
 
 /// A point in an item's run.
@@ -112,4 +133,4 @@ pub struct Front {
 
 const_assert_eq!(size_of::<Claim>(), 144);
 const_assert_eq!(size_of::<Front>(), 48);
-const_assert_eq!(size_of::<State>(), 32 + 144 * CLAIMS + 48 * LANES);
+const_assert_eq!(size_of::<State>(), 48 + 144 * CLAIMS + 48 * LANES);

@@ -32,8 +32,10 @@ pub struct Launch {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Hub {
-    /// The one word that each partition's blocks poll.
+    /// What each partition's blocks poll.
     pub boards: [Line; PARTITIONS],
+    /// Names the latest encore.
+    pub cue: Line,
     /// Debug prints begun.
     pub prints: Line,
     /// The running submissions.
@@ -44,9 +46,9 @@ pub struct Hub {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Lane {
-    /// Items not yet retired, under a count of those that were dropped.
+    /// Items not yet retired, under 16 bits each that count drops, and blocks' second items.
     pub remaining: Line,
-    /// The last submission whose items have all retired, doubled, plus one if any was dropped.
+    /// The last submission whose items have all retired, over two bits that say how they ended.
     pub ended: Line,
     /// Not zero once a task has failed.
     pub faulted: Line,

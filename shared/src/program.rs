@@ -153,7 +153,8 @@ packed! {
         /// Bytes to it.
         size: 0 + 16,
         /// One more than its action, if that is a task or `NEXT` and only a barrier comes before it, or
-        /// if it is a task and only sends and receives do. Or [`Link::SAME`], or [`Link::UNCHAINED`].
+        /// if it is a task and only sends and any receives do, or if it is a `TEST` and only the receipt
+        /// of its condition does. Or [`Link::SAME`], or [`Link::UNCHAINED`].
         chain: 16 + 16,
     }
 }
@@ -188,8 +189,8 @@ pub mod flag {
     /// After: the item ends here.
     pub const LAST: u32 = 1 << 30;
     /// After: the next step has the same task, and all that comes between the two is either signals
-    /// and then waits, or one send and one receive of 1 to [`SHORT`](super::Transfer::SHORT) words,
-    /// with no copies. Each of those is then the first or the second entry after its step's arguments.
+    /// and then waits, or one send and one receive of 1 to [`SHORT`](super::Transfer::SHORT) words.
+    /// Each of those is then the first or the second entry after its step's arguments.
     pub const DIRECT: u32 = 1 << 31;
 }
 
@@ -290,19 +291,15 @@ pub struct Transfer {
     pub slots: u32,
     /// Added to `slots` in odd epochs.
     pub odd: u32,
-    /// Bytes from one of the wire's [`COPIES`](Self::COPIES) to the next, or zero if it has one.
-    pub pitch: u32,
     /// Index of the first word in the stage.
-    pub stage: u16,
+    pub stage: u32,
     /// Words.
-    pub words: u16,
+    pub words: u32,
 }
 
 impl Transfer {
     /// Words that a block of the usual size moves with a thread each.
     pub const SHORT: u32 = 256;
-    /// Copies of a wire that has many readers, so that fewer of them poll each word.
-    pub const COPIES: usize = 4;
 }
 
 /// Fills in a part of a step that is known only when it runs.

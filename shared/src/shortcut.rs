@@ -19,15 +19,15 @@ impl Sends {
     #[must_use]
     pub fn of(sends: &[Transfer]) -> Self {
         match sends {
-            [one] if is_short(one) && one.pitch == 0 => Self::One,
-            [_] | [_, _] if sends.iter().all(is_short) => Self::Few,
+            [one] if is_short(one) => Self::One,
+            [_, _] if sends.iter().all(is_short) => Self::Few,
             _ => Self::Other,
         }
     }
 }
 
 fn is_short(transfer: &Transfer) -> bool {
-    (1..=Transfer::SHORT).contains(&transfer.words.into())
+    (1..=Transfer::SHORT).contains(&transfer.words)
 }
 
 /// The frame of `last`, which has `sent`, given the step after it: its action, what comes `before` that,
@@ -55,14 +55,14 @@ pub fn join(
     let (signals, waits) = (after.signals() as usize, before.waits() as usize);
     let own = if next == action::NEXT { flag::OWN } else { 0 };
     let is_bare = is(After::default(), Before::default(), own);
-    let has_wires = receives != 0
-        && is(
-            After::new(sends, 0),
-            Before::new(0, receives, 0),
-            flag::SYNC,
-        );
+    let has_wires = is(
+        After::new(sends, 0),
+        Before::new(0, receives, 0),
+        flag::SYNC,
+    );
+    let is_test = next == action::TEST && is(After::default(), Before::new(0, 1, 0), flag::OWN);
     let has_counters = waits != 0 && is(After::new(0, signals), Before::new(waits, 0, 0), 0);
-    if is_bare || has_wires {
+    if is_bare || has_wires || is_test {
         let chain = if is_bare && is_same {
             Link::SAME
         } else {
@@ -91,7 +91,7 @@ mod tests {
 
     fn words(words: u32) -> Transfer {
         Transfer {
-            words: words as u16,
+            words,
             ..Transfer::default()
         }
     }
@@ -120,12 +120,10 @@ mod tests {
     }
 
     #[test]
-    fn sends_are_sorted_by_their_number_length_and_copies() {
+    fn sends_are_sorted_by_their_number_and_length() {
         let (short, long) = (words(Transfer::SHORT), words(Transfer::SHORT + 1));
-        let copied = Transfer { pitch: 8, ..short };
         assert_eq!(Sends::of(&[short]), One);
-        assert_eq!(Sends::of(&[copied]), Few);
-        assert_eq!(Sends::of(&[short, copied]), Few);
+        assert_eq!(Sends::of(&[short, short]), Few);
         for other in [&[][..], &[long], &[short, long], &[words(0)], &[short; 3]] {
             assert_eq!(Sends::of(other), Other);
         }
@@ -149,6 +147,21 @@ mod tests {
             way_for(send, One, TASK, receive, &[words(Transfer::SHORT + 1)]),
             (TASK + 1, flag::FEW)
         );
+        assert_eq!(way(send, One, 7, flag::SYNC), (8, flag::FEW));
+        assert_eq!(
+            way_for(send, One, TASK, flag::SYNC, &[]),
+            (TASK + 1, flag::FEW)
+        );
+        let condition = Before::new(0, 1, 0).0 | flag::OWN;
+        assert_eq!(
+            way(0, Other, action::TEST, condition),
+            (action::TEST + 1, 0)
+        );
+        assert_eq!(
+            way(0, Other, action::TEST, condition | wait),
+            (UNCHAINED, 0)
+        );
+        assert_eq!(way(0, Other, action::TEST, flag::OWN), (UNCHAINED, 0));
         assert_eq!(way(signal, Other, TASK, wait), (UNCHAINED, flag::DIRECT));
         assert_eq!(way(signal, Other, 7, wait), (UNCHAINED, 0));
     }

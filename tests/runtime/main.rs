@@ -5,6 +5,7 @@ mod common;
 
 mod allocator;
 mod code;
+mod encores;
 mod failures;
 #[cfg(feature = "cuda")]
 mod foreign;

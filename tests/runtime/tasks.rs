@@ -36,6 +36,13 @@ pub fn add(block: &mut Block, a: In<u32>, b: In<u32>, out: Out<u32>) {
     block.fill(out, |i| a[i].wrapping_add(b[i]));
 }
 
+/// `out` is the block that ran the tile, once `after` has been written.
+#[task]
+pub fn whereabouts(block: &mut Block, _after: In<u32>, out: Out<u32>) {
+    let index = block.index();
+    block.fill(out, |_| index);
+}
+
 /// `out = value + iteration`. The thread that has element `late` first waits for `ns`.
 #[task]
 pub fn put_late(block: &mut Block, out: Out<u32>, value: u32, late: u32, ns: u32) {
@@ -127,4 +134,4 @@ pub fn roomy(block: &mut Block, out: Out<u32>, scratch: Scratch<u32, 1024>) {
     block.fill(out, |i| scratch[i % 1024]);
 }
 
-perennial::module!(pub RUNTIME: put, step, checked_step, add, put_late, put_slowly, count, expect, fail, wild, heavy, roomy);
+perennial::module!(pub RUNTIME: put, step, checked_step, add, whereabouts, put_late, put_slowly, count, expect, fail, wild, heavy, roomy);

@@ -38,6 +38,37 @@ on_both! {
         });
     }
 
+    fn a_gather_checks_every_index(backend) {
+        Bench::each(backend, |bench| {
+            let x = bench.of(&(0..100).collect::<Vec<u32>>());
+            let (part, image) = (x.ranges(std::iter::once(10..20)), x.grid(20, [20, 5]));
+            let (good, out) = ([19, 10, 12, 0, 19, 4, 1], bench.zeros(1));
+            bench.run(tasks::pick(part.read(), image.read(), good, out.write()));
+            same(&out, [[19, 10, 12, 80, 20, 99, 39]]);
+            for (n, index, cause) in [
+                (0, 9, "index 9 is outside the tile's region 10..20"),
+                (1, 20, "index 20 is"),
+                (2, u32::MAX, "index 4294967295 is"),
+                (4, 20, "column 20 is"),
+                (5, 5, "row 5 is"),
+            ] {
+                let mut at = good;
+                at[n] = index;
+                let call = tasks::pick(part.read(), image.read(), at, bench.zeros(1).write());
+                bench.refuses(call, &["pick", "tasks.rs", cause]);
+            }
+        });
+    }
+
+    fn a_reduction_refuses_more_indices_than_it_can_count(backend) {
+        Bench::each(backend, |bench| {
+            let out = bench.zeros(1);
+            bench.run(tasks::measure(out.write(), u64::MAX - 2000, u64::MAX));
+            same(&out, [2000]);
+            bench.refuses(tasks::measure(out.write(), 7, (1 << 32) + 7), &["measure", "tasks.rs", "2^32"]);
+        });
+    }
+
     fn a_range_of_elements_is_checked_at_both_ends(backend) {
         Bench::each(backend, |bench| {
             let x = bench.of(&(0..100).collect::<Vec<u32>>());

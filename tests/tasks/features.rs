@@ -85,7 +85,11 @@ fn tickets(bench: &Bench) {
 fn reductions(bench: &Bench) {
     let xs = numbers(5, LEN);
     let x = bench.of(&xs);
-    let parts = [0..0, 0..1, 1..34, 34..131, 131..2500];
+    // On both sides of each length at which a reduction takes another way.
+    let parts = [
+        0, 1, 2, 8, 9, 16, 17, 32, 33, 64, 65, 97, 128, 129, 256, 257, 2369,
+    ]
+    .map(|len| len..2 * len);
     let out = bench.zeros(1024 * parts.len());
     bench.run(tasks::summarise(
         x.ranges(parts.clone()).read(),
@@ -125,6 +129,28 @@ fn reductions(bench: &Bench) {
     );
 }
 
+fn scans(bench: &Bench) {
+    let mut xs = each(&numbers(12, LEN), |n| n % 4);
+    xs[LEN - 9] = u32::MAX;
+    let parts = [0..0, 0..1, 1..34, 34..130, 130..1154, 1154..LEN];
+    let (places, totals) = (bench.zeros(LEN), bench.zeros(parts.len()));
+    let x = bench.of(&xs).ranges(parts.clone());
+    bench.run(tasks::allot(
+        x.read(),
+        places.scatter(),
+        totals.chunks(1).write(),
+    ));
+    let sum = |part: &[u32]| part.iter().fold(0, |sum: u32, x| sum.wrapping_add(*x));
+    let own = |start: usize, i: usize| [sum(&xs[start..i]), sum(&xs[start..=i])];
+    same(
+        &places,
+        parts
+            .iter()
+            .flat_map(|part| part.clone().map(|i| own(part.start, i))),
+    );
+    same(&totals, parts.map(|part| sum(&xs[part])));
+}
+
 fn scratch(bench: &Bench) {
     let mut xs = numbers(6, LEN);
     let x = bench.of(&xs);
@@ -154,7 +180,7 @@ fn maths<T: Real + Into<f64>>(bench: &Bench, tolerance: f64) {
     let out = bench.zeros(xs.len());
     bench.run(tasks::maths(bench.of(&xs).read(), out.write()));
     for (x, found) in iter::zip(xs, out.download().unwrap()) {
-        let (square, x, found): (f64, f64, [f64; 11]) =
+        let (square, x, found): (f64, f64, [f64; 12]) =
             ((x * x).into(), x.into(), found.map(T::into));
         // Unless it is fused, the second is zero.
         let exact = [
@@ -166,6 +192,14 @@ fn maths<T: Real + Into<f64>>(bench: &Bench, tolerance: f64) {
             x.max(1.0),
         ];
         assert_eq!(found[..6], exact.map(|y| T::from_f64(y).into()), "at {x}");
+        // The neighbours of the nearest reciprocal are this far from it, at most.
+        let unit = if size_of::<T>() == 4 {
+            f32::EPSILON.into()
+        } else {
+            f64::EPSILON
+        };
+        let nearest: f64 = T::from_f64(x.recip()).into();
+        assert!((found[11] - nearest).abs() <= unit * nearest, "1 / {x}");
         let near = [x.exp(), x.ln(), x.sin(), x.cos(), x.tanh()];
         let close = |(a, b): (&f64, f64)| (a - b).abs() <= tolerance * b.abs().max(1.0);
         assert!(
@@ -242,6 +276,7 @@ on_both! {
             atomics(bench, 1 << 30, |n| n as f64);
             tickets(bench);
             reductions(bench);
+            scans(bench);
             scratch(bench);
             maths::<f32>(bench, 4e-6);
             maths::<f64>(bench, 1e-14);

@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicBool, Ordering};
 use perennial::bytemuck::Pod;
 use perennial::task::math::{self, Real};
-use perennial::task::{Atomic, Block, In, InOut, Number, Out, Out2, Scatter, Scratch, raw};
+use perennial::task::{Atomic, Block, In, In2, InOut, Number, Out, Out2, Scatter, Scratch, raw};
 use perennial::{debug, task};
 
 /// Elements in a tile of [`scan`].
@@ -83,6 +83,34 @@ pub fn double_and_sum(block: &mut Block, x: In<u32>, out: Out<u32>, total: Out<u
     block.fill(total, |_| sum);
 }
 
+/// Gives each element of `x` that many places, and writes where they start and end, and their total.
+#[task]
+pub fn allot(block: &mut Block, x: In<u32>, places: Scatter<[u32; 2]>, total: Out<u32>) {
+    let sum = block.scan(
+        x.range(),
+        |i| x[i],
+        |lane, i, own| places.set(lane, i, [own.start, own.end]),
+    );
+    block.fill(total, |_| sum);
+}
+
+/// The elements of `x` at three places, and then those of `image` in two columns and two rows.
+#[task]
+pub fn pick(block: &mut Block, x: In<u32>, image: In2<u32>, at: [u32; 7], out: Out<[u32; 7]>) {
+    block.fill(out, |_| {
+        let [a, b, c] = x.gather([at[0], at[1], at[2]]);
+        let [[d, e], [f, g]] = image.gather([at[3], at[4]], [at[5], at[6]]);
+        [a, b, c, d, e, f, g]
+    });
+}
+
+/// The number of indices in `start..end`.
+#[task]
+pub fn measure(block: &mut Block, out: Out<u32>, start: u64, end: u64) {
+    let count = block.sum(start as usize..end as usize, |_| 1);
+    block.fill(out, |_| count);
+}
+
 /// `out[(a, b)]` is the sum of `x[a..a + 7 * b]`.
 #[task]
 pub fn ragged(block: &mut Block, x: In<u32>, out: Out2<u32>) {
@@ -118,7 +146,7 @@ pub fn soil<const N: usize>(block: &mut Block, out: Out<[u32; 2]>, mut room: Scr
 }
 
 #[task]
-pub fn maths<T: Real>(block: &mut Block, x: In<T>, out: Out<[T; 11]>) {
+pub fn maths<T: Real>(block: &mut Block, x: In<T>, out: Out<[T; 12]>) {
     block.fill(out, |i| {
         let x = x[i];
         [
@@ -133,6 +161,7 @@ pub fn maths<T: Real>(block: &mut Block, x: In<T>, out: Out<[T; 11]>) {
             math::sin(x),
             math::cos(x),
             math::tanh(x),
+            math::recip(x),
         ]
     });
 }
@@ -233,7 +262,7 @@ perennial::module! {
     pub TASKS:
     identify, several, exchange, permute<[u8; 3]>, permute<u32>, permute<[u64; 2]>,
     tally<u32>, tally<i32>, tally<u64>, tally<f32>, tally<f64>, compact,
-    summarise, double_and_sum, ragged, scan, soil<LARGE>, soil<LESS>, maths<f32>, maths<f64>, blend,
+    summarise, double_and_sum, allot, pick, measure, ragged, scan, soil<LARGE>, soil<LESS>, maths<f32>, maths<f64>, blend,
     speak, diverge, abandon, search, shift, stretch, persist, lanes, from_a_macro,
     perennial_tasks::copy<[u8; 3]>, perennial_tasks::copy<[u32; 3]>, perennial_tasks::axpy<f32>,
 }

@@ -1,4 +1,4 @@
-//! The one word that a partition's blocks poll (rule 4).
+//! The word that tells a partition's blocks of work (rule 4).
 //!
 //! It orders nothing, so every access is relaxed.
 

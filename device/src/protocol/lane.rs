@@ -33,29 +33,32 @@ pub enum Stop {
 }
 
 impl Lane {
-    /// Sets the number of items. The release in `Queue::open` publishes it.
+    /// Sets the number of items. The release in `Queue::open` or `Cue::give` publishes it.
     #[inline(always)]
     pub fn begin(self, items: u32) {
         self.remaining.store_relaxed_gpu(items.into());
     }
 
-    /// Gives up `items` items, at least one. Whoever gives up the last ends the submission.
+    /// Gives up `items` items, at least one. Whoever gives up the last ends the submission. A block
+    /// that has drawn more than one says that it `is_crowded`.
     #[inline(always)]
-    pub fn retire(self, sequence: u64, items: u32, end: End) {
-        let change = (u64::from(end == End::Short) << 32).wrapping_sub(items.into());
+    pub fn retire(self, sequence: u64, items: u32, end: End, is_crowded: bool) {
+        let marks = u64::from(end == End::Short) << 32 | u64::from(is_crowded) << 48;
+        let change = marks.wrapping_sub(items.into());
         // Release and acquire, GPU scope: the last to retire acquires from all the others.
         let remaining = self
             .remaining
             .fetch_add_acq_rel_gpu(change)
             .wrapping_add(change);
         if remaining as u32 == 0 {
-            if remaining == 0 {
+            let (is_short, is_crowded) = (remaining << 16 != 0, remaining >> 48 != 0);
+            if !is_short {
                 self.finish(sequence);
             }
+            let how = u64::from(is_crowded) << 1 | u64::from(is_short);
             // Release, GPU scope: acquired by the front block's poll. It follows `finish`, so the
             // next submission's `finish` cannot be overwritten by this one's.
-            self.ended
-                .store_release_gpu(sequence << 1 | u64::from(remaining != 0));
+            self.ended.store_release_gpu(sequence << 2 | how);
         }
     }
 
@@ -63,11 +66,19 @@ impl Lane {
     #[inline(always)]
     #[must_use]
     pub fn ended(word: u64, sequence: u64) -> Option<End> {
-        (word >> 1 == sequence).then_some(if word & 1 == 0 {
+        (word >> 2 == sequence).then_some(if word & 1 == 0 {
             End::Whole
         } else {
             End::Short
         })
+    }
+
+    /// Whether that value says that every item ended whole, on a block of its own. A count wraps, so it
+    /// may be wrong if there were 65,536 items or more.
+    #[inline(always)]
+    #[must_use]
+    pub fn was_seated(word: u64) -> bool {
+        word & 3 == 0
     }
 
     /// Tells the host that submission `sequence` is over.

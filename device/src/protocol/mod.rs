@@ -5,6 +5,7 @@
 pub mod board;
 pub mod channel;
 pub mod counter;
+pub mod cue;
 pub mod lane;
 #[cfg(all(test, loom))]
 mod models;
@@ -58,6 +59,13 @@ impl Map {
     pub fn board(&self, partition: u32) -> board::Board {
         let line = partition as usize % PARTITIONS * size_of::<Line>();
         board::Board(Self::word(self.0.hub, offset_of!(Hub, boards) + line))
+    }
+
+    /// What begins an encore.
+    #[inline(always)]
+    #[must_use]
+    pub fn cue(&self) -> cue::Cue {
+        cue::Cue(Self::word(self.0.hub, offset_of!(Hub, cue)))
     }
 
     /// The running submission of `lane`.

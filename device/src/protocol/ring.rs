@@ -164,6 +164,15 @@ impl Likeness {
         Self(words)
     }
 
+    /// Whether it is the same as `other`.
+    #[inline(always)]
+    #[must_use]
+    pub fn is(&self, other: &Self) -> bool {
+        // Comparing the arrays would call `memcmp`.
+        let differ = |index: usize| self.0[index] ^ other.0[index];
+        differ(IMAGE) | differ(BANK) | differ(ORDERS) == 0
+    }
+
     /// Which bits of word `index` it decides for submission `sequence`, and what they are.
     #[inline(always)]
     #[must_use]
@@ -180,7 +189,14 @@ impl Likeness {
     #[inline(always)]
     #[must_use]
     pub fn has_parameters(&self) -> bool {
-        (self.0[ORDERS] >> 32) as u8 & flag::INLINE != 0
+        self.flags() & flag::INLINE != 0
+    }
+
+    /// Their flags.
+    #[inline(always)]
+    #[must_use]
+    pub fn flags(&self) -> u8 {
+        (self.0[ORDERS] >> 32) as u8
     }
 }
 

@@ -9,6 +9,10 @@ use super::model::{atomic, thread_local};
 #[cfg(loom)]
 pub use super::model::{now, relax, stir, ticks};
 #[cfg(not(loom))]
+use core::sync::atomic::fence;
+#[cfg(loom)]
+use loom::sync::atomic::fence;
+#[cfg(not(loom))]
 use real::atomic;
 #[cfg(not(loom))]
 pub use real::{now, relax, stir, ticks};
@@ -58,6 +62,13 @@ pub fn thread_idx_x() -> u32 {
     0
 }
 
+/// # Safety
+/// `index` is this thread's.
+#[inline]
+pub unsafe fn same_thread(_index: u32) -> u32 {
+    0
+}
+
 #[inline]
 pub fn sync_threads() {}
 
@@ -75,11 +86,6 @@ pub fn warp_all(predicate: bool) -> bool {
 }
 
 #[inline]
-pub fn is_warp_whole() -> bool {
-    true
-}
-
-#[inline]
 pub fn warp_shuffle_down(value: u32, _delta: u32) -> u32 {
     value
 }
@@ -93,7 +99,9 @@ pub fn warp_shuffle_idx(value: u32, _lane: u32) -> u32 {
 pub fn keep_rolled() {}
 
 #[inline]
-pub fn await_flight() {}
+pub fn fence_acquire_sys() {
+    fence(Acquire);
+}
 
 #[inline]
 pub fn opaque(value: u32) -> u32 {
@@ -257,4 +265,14 @@ pub mod element {
 /// Arithmetic that the GPU has in hardware.
 pub mod float {
     pub use libm::{cosf, exp2f, floor, floorf, fma, fmaf, log2f, sinf, sqrt, sqrtf};
+
+    #[inline]
+    pub fn rough_recipf(x: f32) -> f32 {
+        x.recip()
+    }
+
+    #[inline]
+    pub fn rough_recip(x: f64) -> f64 {
+        x.recip()
+    }
 }

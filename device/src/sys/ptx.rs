@@ -20,8 +20,6 @@ unsafe extern "unadjusted" {
     fn warp_sync(mask: u32);
     #[link_name = "llvm.nvvm.vote.all.sync"]
     fn vote_all(mask: u32, predicate: bool) -> bool;
-    #[link_name = "llvm.nvvm.vote.ballot.sync"]
-    fn ballot(mask: u32, predicate: bool) -> u32;
     #[link_name = "llvm.nvvm.shfl.sync.down.i32"]
     fn shuffle_down(mask: u32, value: u32, delta: u32, clamp: u32) -> u32;
     #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
@@ -55,6 +53,20 @@ pub fn thread_idx_x() -> u32 {
     // SAFETY: reads a special register, which is below the block's size.
     unsafe {
         asm!("mov.u32 {}, %tid.x;", out(reg32) index, options(nomem, nostack));
+        assert_unchecked(index < THREADS);
+    }
+    index
+}
+
+/// Gives `index` back, hidden from LLVM for the same reason.
+///
+/// # Safety
+/// It is this thread's.
+#[inline(always)]
+pub unsafe fn same_thread(mut index: u32) -> u32 {
+    // SAFETY: a comment, and the contract.
+    unsafe {
+        asm!("// {}", inout(reg32) index, options(nomem, nostack));
         assert_unchecked(index < THREADS);
     }
     index
@@ -96,13 +108,6 @@ pub fn sync_warp() {
 pub fn warp_all(predicate: bool) -> bool {
     // SAFETY: callers are warp-uniform, and blocks are whole warps.
     unsafe { vote_all(u32::MAX, predicate) }
-}
-
-/// Whether no thread of the warp has exited.
-#[inline(always)]
-pub fn is_warp_whole() -> bool {
-    // SAFETY: callers are warp-uniform, and blocks are whole warps.
-    unsafe { ballot(u32::MAX, true) == u32::MAX }
 }
 
 #[inline(always)]
@@ -167,18 +172,16 @@ pub fn now() -> u64 {
 #[inline(always)]
 pub fn relax() {}
 
-/// Waits about as long as other blocks' stores take to arrive, if they left when this block's did.
-#[inline(always)]
-pub fn await_flight() {
-    let since = ticks();
-    while ticks().wrapping_sub(since) < TICKS_PER_US / 5 {
-        keep_rolled();
-    }
-}
-
 /// Called when a spin has found something to do.
 #[inline(always)]
 pub fn stir() {}
+
+/// Makes this thread's earlier relaxed loads acquire, at system scope.
+#[inline(always)]
+pub fn fence_acquire_sys() {
+    // SAFETY: a fence.
+    unsafe { asm!("fence.acq_rel.sys;", options(nostack)) }
+}
 
 /// Ends this thread. The block's barriers no longer wait for it.
 #[inline(always)]
@@ -342,6 +345,8 @@ pub mod float {
         sqrt(f64, reg64, x) = "sqrt.rn.f64 {}, {};";
         fmaf(f32, reg32, a, b, c) = "fma.rn.f32 {}, {}, {}, {};";
         fma(f64, reg64, a, b, c) = "fma.rn.f64 {}, {}, {}, {};";
+        rough_recipf(f32, reg32, x) = "rcp.approx.ftz.f32 {}, {};";
+        rough_recip(f64, reg64, x) = "rcp.approx.ftz.f64 {}, {};";
         floorf(f32, reg32, x) = "cvt.rmi.f32.f32 {}, {};";
         floor(f64, reg64, x) = "cvt.rmi.f64.f64 {}, {};";
         exp2f(f32, reg32, x) = "ex2.approx.f32 {}, {};";

@@ -15,6 +15,7 @@ pub struct Block {
     tile: u32,
     tiles: u32,
     iteration: u32,
+    thread: u32,
     /// Which row of partial results the next reduction uses.
     pub(super) row: usize,
     not_shared: PhantomData<*mut ()>,
@@ -29,13 +30,14 @@ pub struct Lane {
 
 impl Block {
     /// # Safety
-    /// The caller is a block that is about to run a tile.
+    /// The caller is a block that is about to run a tile, and `thread` is its index there.
     #[inline(always)]
-    pub(crate) unsafe fn new(tile: u32, tiles: u32, iteration: u32) -> Self {
+    pub(crate) unsafe fn new(tile: u32, tiles: u32, iteration: u32, thread: u32) -> Self {
         Self {
             tile,
             tiles,
             iteration,
+            thread,
             row: 0,
             not_shared: PhantomData,
         }
@@ -77,7 +79,7 @@ impl Block {
         let (lane, mut left) = (self.lane(), range.len());
         // A warp goes round together, as the assembler parts it in any other loop that has atomics.
         loop {
-            let thread = sys::thread_idx_x() as usize;
+            let thread = self.thread() as usize;
             if thread < left {
                 f(&lane, range.end - left + thread);
             }
@@ -94,9 +96,10 @@ impl Block {
     #[inline(always)]
     #[track_caller]
     pub fn fill<O: Target>(&mut self, out: O, f: impl Fn(O::Index) -> O::Value + Sync) {
+        let thread = self.thread();
         self.write(&out, |shape| {
             // SAFETY: each thread has its own indices of the shape, and `write` keeps readers out.
-            sys::each(shape.count(), |n| unsafe {
+            sys::each_from(thread, shape.count(), |n| unsafe {
                 out.store(shape.nth(n), f(shape.nth(n)))
             });
         });
@@ -110,8 +113,9 @@ impl Block {
         out: O,
         f: impl Fn(O::Index, O::Value) -> O::Value + Sync,
     ) {
+        let thread = self.thread();
         self.write(&out, |shape| {
-            sys::each(shape.count(), |n| {
+            sys::each_from(thread, shape.count(), |n| {
                 let index = shape.nth(n);
                 // SAFETY: each thread has its own indices of the shape, and `write` keeps readers out.
                 unsafe { out.store(index, f(index, out.load(index))) };
@@ -124,15 +128,22 @@ impl Block {
     #[track_caller]
     pub(super) fn write<O: Store>(&mut self, out: &O, f: impl FnOnce(O::Shape)) {
         let shape = out.shape();
+        self.check();
         if O::READABLE {
-            self.sync();
-        } else {
-            self.check();
+            // No result is taken from this barrier, so it need not look for a thread that has failed.
+            sys::sync_threads();
         }
         f(shape);
         if O::KEPT {
             self.sync();
         }
+    }
+
+    /// This thread's index, which is sooner had from a register than from the hardware.
+    #[inline(always)]
+    pub(super) fn thread(&self) -> u32 {
+        // SAFETY: by the contract of `new`.
+        unsafe { sys::same_thread(self.thread) }
     }
 
     #[inline(always)]
@@ -208,14 +219,25 @@ fn diverged(site: u32, location: &core::panic::Location<'_>) -> ! {
     sys::exit()
 }
 
-/// Calls `f` for every `stride`th index of `range`, from the `first`.
+/// The number of indices in the range of a reduction or a scan.
 #[inline(always)]
-pub(super) fn strided(range: Range<usize>, first: u32, stride: u32, mut f: impl FnMut(usize)) {
-    let count = range.end.saturating_sub(range.start);
-    let mut n = first as usize;
+#[track_caller]
+pub(super) fn length(range: &Range<usize>) -> u32 {
+    let length = range.end.saturating_sub(range.start);
+    assert!(
+        length >> 32 == 0,
+        "a reduction or a scan takes fewer than 2^32 indices"
+    );
+    length as u32
+}
+
+/// Calls `f` for every `stride`th number below `count`, from the `first`.
+#[inline(always)]
+pub(super) fn strided(count: u32, first: u32, stride: u32, mut f: impl FnMut(u32)) {
+    let mut n = first;
     while n < count {
-        f(range.start + n);
-        n += stride as usize;
+        f(n);
+        n = n.saturating_add(stride);
         sys::keep_rolled();
     }
 }

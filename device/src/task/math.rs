@@ -48,6 +48,13 @@ macro_rules! real {
 
 real!(f32 f64);
 
+/// Triples the right bits of a `guess` at `1 / x`, of which the GPU gives about 20.
+#[inline(always)]
+fn refine_recip(x: f64, guess: f64) -> f64 {
+    let error = float::fma(-x, guess, 1.0);
+    float::fma(float::fma(error, error, error), guess, guess)
+}
+
 macro_rules! functions {
     ($($(#[$doc:meta])* $name:ident($($x:ident),+) = $single:expr, $double:expr;)*) => {
         mod sealed {
@@ -87,6 +94,9 @@ functions! {
     sqrt(x) = float::sqrtf(x), float::sqrt(x);
     /// `a * b + c`, rounded once. The compiler never fuses them by itself.
     fma(a, b, c) = float::fmaf(a, b, c), float::fma(a, b, c);
+    /// `1 / x` to one unit in the last place, in half the time of a division. Unless both `x` and
+    /// the result are normal numbers, it may be zero, infinite or NaN.
+    recip(x) = float::rough_recipf(x), refine_recip(x, float::rough_recip(x));
     /// The largest integer that is not above `x`.
     floor(x) = float::floorf(x), float::floor(x);
     /// The absolute value.

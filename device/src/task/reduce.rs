@@ -1,6 +1,6 @@
 //! Collectives that give every thread the same value.
 
-use super::block::strided;
+use super::block::{length, strided};
 use super::target::Shape;
 use super::{Block, Lane, Target};
 use crate::sys::{self, Common, Partial, WARP};
@@ -8,9 +8,7 @@ use bytemuck::Pod;
 use core::ops::{Add, Range};
 
 /// Warps in a block.
-const WARPS: u32 = sys::THREADS / WARP;
-/// The longest range that a warp reduces by itself.
-const SHORT: u32 = 2 * WARP;
+pub(super) const WARPS: u32 = sys::THREADS / WARP;
 
 const fn assert_fits<T>() {
     assert!(
@@ -38,28 +36,30 @@ pub(super) fn shuffle<T: Pod>(value: T, word: impl Fn(u32) -> u32) -> T {
     unsafe { (&raw const words).cast::<T>().read() }
 }
 
-#[inline(always)]
-#[allow(clippy::modulo_one, reason = "on the CPU a warp is one thread")]
-fn warp_and_lane() -> (u32, u32) {
-    (
-        sys::uniform(sys::thread_idx_x() / WARP),
-        sys::thread_idx_x() % WARP,
-    )
-}
-
 /// Combines the values of a warp's first `lanes` threads into the first. The rest hold the identity.
 #[inline(always)]
-fn fold_warp<T: Pod>(mut value: T, lanes: u32, combine: &impl Fn(T, T) -> T) -> T {
+fn fold_warp<T: Pod>(value: T, lanes: u32, combine: &impl Fn(T, T) -> T) -> T {
     // Written out, as the compiler keeps a loop around a shuffle, and its counter in local memory.
-    macro_rules! halve {
-        ($($delta:literal)*) => {$(
-            if $delta < lanes {
-                value = combine(value, shuffle(value, |word| sys::warp_shuffle_down(word, $delta)));
-            }
-        )*};
+    macro_rules! double {
+        ($value:ident: $($delta:literal)*) => {{
+            $(let $value = combine($value, shuffle($value, |word| sys::warp_shuffle_down(word, $delta)));)*
+            $value
+        }};
     }
-    halve!(16 8 4 2 1);
-    value
+    // A branch costs half as much as a round, so there is not one for each.
+    if lanes <= 1 {
+        return value;
+    }
+    let value = double!(value: 1 2 4);
+    if lanes <= 8 {
+        return value;
+    }
+    let value = double!(value: 8);
+    if lanes <= 16 {
+        value
+    } else {
+        double!(value: 16)
+    }
 }
 
 /// The value of a warp's first thread.
@@ -68,10 +68,32 @@ fn broadcast<T: Pod>(value: T) -> T {
     shuffle(value, sys::uniform)
 }
 
+/// A thread's place in a reduction of `count` terms.
+#[derive(Clone, Copy)]
+struct Share {
+    count: u32,
+    warp: u32,
+    lane: u32,
+}
+
 impl Block {
+    /// It takes two shuffles, which can be under way while the terms are loaded.
+    #[inline(always)]
+    fn share(&self, count: u32) -> Share {
+        let ((warp, lane), count) = (self.warp_and_lane(), sys::uniform(count));
+        Share { count, warp, lane }
+    }
+
+    #[inline(always)]
+    #[allow(clippy::modulo_one, reason = "on the CPU a warp is one thread")]
+    fn warp_and_lane(&self) -> (u32, u32) {
+        let thread = self.thread();
+        (sys::uniform(thread / WARP), thread % WARP)
+    }
+
     /// The next row of partial results. The rows take turns, so one barrier is enough for each use.
     #[inline(always)]
-    fn partials(&mut self) -> *mut Partial {
+    pub(super) fn partials(&mut self) -> *mut Partial {
         self.row ^= 1;
         // SAFETY: the arena starts with a `Common`.
         unsafe { (&raw mut (*sys::arena().cast::<Common>()).partials[self.row & 1]).cast() }
@@ -83,7 +105,7 @@ impl Block {
     pub fn single<T: Pod>(&mut self, f: impl Fn(&Lane) -> T + Sync) -> T {
         const { assert_fits::<T>() };
         let slot = self.partials().cast::<T>();
-        if sys::is_first() {
+        if self.thread() == 0 {
             let value = f(&self.lane());
             // SAFETY: it fits, and the row's last readers have since passed a barrier.
             unsafe { slot.write(value) };
@@ -109,25 +131,12 @@ impl Block {
         combine: impl Fn(T, T) -> T + Sync,
     ) -> T {
         self.check();
-        let count = sys::uniform(range.len().min(u32::MAX as usize) as u32);
-        // Each warp takes all of a short range, which costs less than a barrier.
-        let is_short = count <= SHORT;
-        let (first, stride) = if is_short {
-            (warp_and_lane().1, WARP)
-        } else {
-            (sys::thread_idx_x(), sys::THREADS)
-        };
-        let mut value = identity;
-        strided(range, first, stride, |i| value = combine(value, f(i)));
-        if is_short {
-            value = fold_warp(value, count.min(WARP), &combine);
-            // Every warp fails alike. The rest of it must not go on with what is left of the result.
-            if !sys::is_warp_whole() {
-                sys::exit();
-            }
-            return broadcast(value);
-        }
-        self.fold(value, count, identity, combine)
+        let (count, mut value) = (length(&range), identity);
+        let share = self.share(count);
+        strided(count, self.thread(), sys::THREADS, |n| {
+            value = combine(value, f(range.start + n as usize))
+        });
+        self.fold(value, share, identity, combine)
     }
 
     /// [`fill`](Self::fill) and [`reduce`](Self::reduce) in one pass: `f` gives each element of `out`
@@ -143,17 +152,18 @@ impl Block {
     ) -> T {
         self.check();
         let (shape, mut value) = (out.shape(), identity);
+        let share = self.share(shape.count());
         if O::READABLE {
-            self.sync();
+            sys::sync_threads();
         }
-        sys::each(shape.count(), |n| {
+        sys::each_from(self.thread(), shape.count(), |n| {
             let (element, term) = f(shape.nth(n));
             // SAFETY: each thread has its own indices of the shape. The barrier above, and the one
             // in `fold`, keep readers out.
             unsafe { out.store(shape.nth(n), element) };
             value = combine(value, term);
         });
-        self.fold(value, sys::uniform(shape.count()), identity, combine)
+        self.fold(value, share, identity, combine)
     }
 
     /// Combines a value from each thread, with one barrier. Those past `count` hold the identity.
@@ -162,14 +172,13 @@ impl Block {
     fn fold<T: Pod>(
         &mut self,
         mut value: T,
-        count: u32,
+        Share { count, warp, lane }: Share,
         identity: T,
         combine: impl Fn(T, T) -> T,
     ) -> T {
-        let ((warp, lane), partials) = (warp_and_lane(), self.partials());
-        if warp * WARP < count {
-            value = fold_warp(value, WARP, &combine);
-        }
+        let partials = self.partials();
+        // The warps of a multiprocessor share one path for shuffles, so those with no terms make none.
+        value = fold_warp(value, count.saturating_sub(warp * WARP).min(WARP), &combine);
         if lane == 0 {
             // SAFETY: each warp has its own, and the row's last readers have since passed a barrier.
             unsafe { partials.add(warp as usize).cast::<T>().write(value) };
@@ -183,16 +192,15 @@ impl Block {
                 identity
             }
         };
-        if WARPS > 8 {
-            return broadcast(fold_warp(partial(lane), WARPS, &combine));
-        }
         // So few are read sooner than they are shuffled.
         let two = |first: u32| combine(partial(first), partial(first + 1));
         let four = |first: u32| combine(two(first), two(first + 2));
-        match WARPS {
-            1 => partial(0),
-            _ if count <= 4 * WARP => four(0),
-            _ => combine(four(0), four(4)),
+        match count.min(sys::THREADS).div_ceil(WARP) {
+            0..=1 => partial(0),
+            2 => two(0),
+            3..=4 => four(0),
+            5..=8 => combine(four(0), four(4)),
+            _ => broadcast(fold_warp(partial(lane), WARPS, &combine)),
         }
     }
 
@@ -220,13 +228,13 @@ impl Block {
         combine: impl Fn(T, T) -> T + Sync,
     ) {
         self.check();
-        let (warp, lane) = warp_and_lane();
+        let (warp, lane) = self.warp_and_lane();
         self.write(&out, |shape| {
-            strided(0..shape.count() as usize, warp, WARPS, |n| {
-                let row = shape.nth(n as u32);
-                let mut value = identity;
-                strided(columns(row), lane, WARP, |j| {
-                    value = combine(value, f(row, j))
+            strided(shape.count(), warp, WARPS, |n| {
+                let row = shape.nth(n);
+                let (columns, mut value) = (columns(row), identity);
+                strided(length(&columns), lane, WARP, |j| {
+                    value = combine(value, f(row, columns.start + j as usize))
                 });
                 value = fold_warp(value, WARP, &combine);
                 if lane == 0 {

@@ -29,6 +29,19 @@ fn check(index: usize, [start, end]: [u32; 2], axis: u32) {
     }
 }
 
+/// [`check`] for several indices, with one branch. It names the one that is furthest out.
+#[inline(always)]
+#[track_caller]
+fn check_all<const N: usize>(indices: [u32; N], [start, end]: [u32; 2], axis: u32) {
+    let offsets = indices.map(|index| index.wrapping_sub(start));
+    if let Some(furthest) = offsets.into_iter().max()
+        && furthest >= end - start
+    {
+        let index = furthest.wrapping_add(start) as usize;
+        outside(index, start, end, axis, Location::caller());
+    }
+}
+
 /// The elements `start..end` of a slice.
 #[derive(Clone, Copy)]
 pub struct Span<'a, T> {
@@ -170,6 +183,18 @@ span_methods!(In Out InOut Atomic Scatter);
 
 macro_rules! span_index {
     ($($view:ident)*) => {$(
+        impl<T: Copy> $view<'_, T> {
+            /// The elements at `indices`. One test covers them all, which is faster than one for each.
+            #[inline(always)]
+            #[track_caller]
+            #[must_use]
+            pub fn gather<const N: usize>(&self, indices: [u32; N]) -> [T; N] {
+                check_all(indices, self.0.bounds, 0);
+                // SAFETY: as for `index`.
+                indices.map(|index| unsafe { self.0.base.wrapping_add(index as usize).read() })
+            }
+        }
+
         impl<T> Index<usize> for $view<'_, T> {
             type Output = T;
 
@@ -224,6 +249,23 @@ macro_rules! rectangle_methods {
 }
 
 rectangle_methods!(In2 Out2);
+
+impl<T: Copy> In2<'_, T> {
+    /// For each of `columns`, its elements in `rows`. It has two tests, where indexing has two an element.
+    #[inline(always)]
+    #[track_caller]
+    #[must_use]
+    pub fn gather<const X: usize, const Y: usize>(
+        &self,
+        columns: [u32; X],
+        rows: [u32; Y],
+    ) -> [[T; Y]; X] {
+        check_all(columns, self.0.bounds[0], 1);
+        check_all(rows, self.0.bounds[1], 2);
+        // SAFETY: every point is in the region, which nothing writes meanwhile.
+        columns.map(|x| rows.map(|y| unsafe { self.0.address((x as usize, y as usize)).read() }))
+    }
+}
 
 impl<T> Index<(usize, usize)> for In2<'_, T> {
     type Output = T;

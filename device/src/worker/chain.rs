@@ -53,19 +53,8 @@ impl Chain<'_> {
         let task = frame.link.chain() - 1;
         // SAFETY: both are in the window.
         let (step, following) = unsafe { (Current::at(turn.at), Current::at(next)) };
-        if task == action::NEXT {
-            let top = Cursor::to(control::next(following, turn));
-            if top.is_shown() {
-                // SAFETY: the planner points every jump at a step.
-                let first = unsafe { Current::at(top) };
-                let task = first.action();
-                if first.frame().before.0 == 0 {
-                    turn.at = top;
-                    return Some(task);
-                }
-            }
-            self.leave_at(top);
-            return None;
+        if task > action::NONE {
+            return self.go_round(next, task);
         }
         let waiting = following.frame();
         if frame.after.0 & flag::FEW != 0 {
@@ -79,6 +68,41 @@ impl Chain<'_> {
             |turn| receives.wait(turn),
         );
         self.arrive(next, ready).then_some(task)
+    }
+
+    /// As [`follow`](Self::follow), from the `action` at `end`, which ends the body of a loop.
+    #[inline(always)]
+    fn go_round(&mut self, mut end: Cursor, action: u32) -> Option<u32> {
+        if action == action::TEST {
+            cold_path();
+            // SAFETY: it is in the window.
+            let test = unsafe { Current::at(end) };
+            let next = end.plus(test.frame().link.size());
+            // SAFETY: another step follows a test, and it is read only if it is in the window.
+            let last = unsafe { Current::at(next) };
+            let is_next = next.is_shown()
+                && last.action() == action::NEXT
+                && last.frame().before.0 == flag::OWN;
+            // The long way makes the test again, and deals with any other answer.
+            if !(is_next && control::goes_on(test, self.turn)) {
+                self.leave_at(end);
+                return None;
+            }
+            end = next;
+        }
+        // SAFETY: it is in the window.
+        let top = Cursor::to(control::next(unsafe { Current::at(end) }, self.turn));
+        if top.is_shown() {
+            // SAFETY: the planner points every jump at a step.
+            let first = unsafe { Current::at(top) };
+            let task = first.action();
+            if first.frame().before.0 == 0 {
+                self.turn.at = top;
+                return Some(task);
+            }
+        }
+        self.leave_at(top);
+        None
     }
 }
 
@@ -129,11 +153,12 @@ impl Visitor for Chain<'_> {
             // every other that touches its regions. The arena has room for the scratch.
             unsafe {
                 let head = step.head();
-                let mut block = Block::new(head.tile, head.tiles, self.turn.iteration);
+                let mut block =
+                    Block::new(head.tile, head.tiles, self.turn.iteration, self.turn.thread);
                 let arguments =
                     Arguments::new(step.arguments(), head.tile, self.turn.epoch, scratch);
                 K::run(&mut block, &arguments, || {
-                    turn::mark(head.place, head.tile);
+                    self.turn.mark(head.place, head.tile);
                     self.turn.report(head.place, head.tile);
                 });
                 block.end();

@@ -1,39 +1,65 @@
 //! How a worker block chooses what to run next (rules 3 and 4).
 
 use super::turn::Outcome;
-use super::{AGAIN, IDLE, LEAVE, Local, local, map};
+use super::{AGAIN, IDLE, LEAVE, Local, local, map, seat};
 use crate::protocol::Map;
 use crate::protocol::board::Notice;
+use crate::protocol::cue::Name;
 use crate::protocol::lane::End;
 use crate::sys::{self, Word};
+use core::hint::cold_path;
 use perennial_shared::LANES;
-use perennial_shared::block::{CLAIMS, Claim, Place, State};
+use perennial_shared::block::{CLAIMS, Claim, State};
 
 /// How long urgent work can keep a block from ordinary work, which then gets one turn.
 const URGENT_TICKS: u32 = 1000 * sys::TICKS_PER_US;
 /// The claims on a block's own partition.
 const OWN: u32 = (1 << LANES) - 1;
 
-/// Holds the first warp until the board shows something, and gives that warp what it showed.
+/// Holds the first warp until the block's cue comes or its board shows something. It tells that warp
+/// which, and what the board showed.
 #[inline(always)]
-pub(super) fn await_notice() -> Notice {
-    let (map, mut notice) = (map(), Notice(0));
-    // SAFETY: the partition never changes.
-    let board = map.board(unsafe { (*local()).state.partition });
+pub(super) fn await_notice() -> (Outcome, Notice) {
+    let map = map();
+    // SAFETY: the state is written only inside `decide`.
+    let (partition, seat) = unsafe { ((*local()).state.partition, (*local()).state.seat) };
+    let (mut notice, mut is_cued) = (Notice(0), false);
     if sys::warp_all(sys::thread_idx_x() < sys::WARP) {
-        notice = board.read();
-        while sys::warp_all(notice.is_blank(map.launch().id)) {
+        loop {
+            notice = map.board(partition).read();
+            is_cued = map.cue().follows(Name(seat));
+            if !sys::warp_all(notice.is_blank(map.launch().id) & !is_cued) {
+                break;
+            }
             sys::relax();
-            notice = board.read();
         }
     }
-    notice
+    (
+        if is_cued {
+            Outcome::Encore
+        } else {
+            Outcome::Idle
+        },
+        notice,
+    )
 }
 
 /// Records how the last turn ended, looks at the board once, and decides what to do. After an idle
 /// wait, the board has just shown `awaited`.
 #[inline(always)]
 pub(super) fn choose(map: &Map, local: &mut Local, last: Outcome, awaited: Notice) -> u32 {
+    if last == Outcome::Encore {
+        cold_path();
+        let index = seat::take(&mut local.state);
+        local.state.fair_at = sys::ticks();
+        sys::stir();
+        let decision = local.hand_over(map, index, true);
+        map.cue().await_given();
+        // Any other notice may be older than the cue, so the board is read again.
+        if awaited.is_blank(map.launch().id) {
+            return decision;
+        }
+    }
     let state = &mut local.state;
     // A claim whose item has just ended is *spent*. It stays held for a moment, in the hope of
     // another ticket from the same queue, so that many items retire at the cost of one.
@@ -93,19 +119,29 @@ pub(super) fn choose(map: &Map, local: &mut Local, last: Outcome, awaited: Notic
         if state.lent == 0 && notice.is_blank(map.launch().id) {
             return IDLE;
         }
-        sys::relax();
+        if !seat::take_if_cued(map, state) {
+            sys::relax();
+        }
         return AGAIN;
     };
     let bit = 1 << index;
     if spent != bit {
         retire(map, state, &mut spent);
     }
-    if live & bit == 0 && !draw(map, state, index) {
+    if live & bit != 0 {
+        return local.hand_over(map, index, (live | offered) == bit);
+    }
+    let Some(first) = draw(map, state, index) else {
         retire(map, state, &mut spent);
         sys::relax();
         return AGAIN;
-    }
-    local.hand_over(map, index, (live | offered) == bit)
+    };
+    // All this goes on while `first` is loaded.
+    seat::keep(map, state, index);
+    let is_alone = (state.held | offered) == bit;
+    let decision = local.hand_over(map, index, is_alone);
+    claim(&mut local.state, index).begin(first);
+    decision
 }
 
 /// Whether a block that has one claim would choose it again, which it need not stop to do.
@@ -147,9 +183,9 @@ fn pick(state: &mut State, candidates: u32, urgent: u32) -> Option<u32> {
     })
 }
 
-/// Tries for an item of the queue behind claim `index`, which is free or spent.
+/// Tries for an item of the queue behind claim `index`, which is free or spent, and gives its first step.
 #[inline(always)]
-fn draw(map: &Map, state: &mut State, index: u32) -> bool {
+fn draw(map: &Map, state: &mut State, index: u32) -> Option<u32> {
     let queue = map.queue(
         index % LANES as u32,
         if index < LANES as u32 {
@@ -158,9 +194,7 @@ fn draw(map: &Map, state: &mut State, index: u32) -> bool {
             0
         },
     );
-    let Some(ticket) = queue.draw() else {
-        return false;
-    };
+    let ticket = queue.draw()?;
     let bit = 1 << index;
     let is_new = state.held & bit == 0;
     state.held |= bit;
@@ -176,16 +210,9 @@ fn draw(map: &Map, state: &mut State, index: u32) -> bool {
             .add(ticket.index() as usize)
             .read()
     };
-    claim.place = Place {
-        step,
-        resume: 0,
-        epoch: claim.job.epoch,
-        iteration: 0,
-    };
     claim.left = ticket.left();
-    claim.depth = 0;
     sys::stir();
-    true
+    Some(step)
 }
 
 /// Lets go of the `spent` claim, if there is one.
@@ -211,7 +238,7 @@ fn release(map: &Map, state: &mut State, index: u32, end: End) {
     let claim = claim(state, index);
     let items = claim.finished + u32::from(end == End::Short);
     map.lane(index % LANES as u32)
-        .retire(claim.job.sequence, items, end);
+        .retire(claim.job.sequence, items, end, claim.is_second != 0);
     status(map, index).store_relaxed_gpu(0);
 }
 

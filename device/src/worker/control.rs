@@ -1,6 +1,7 @@
 //! Loops and branches. Every item of a loop runs these for itself, and all come to the same result.
 
 use super::step::Current;
+use super::transfer;
 use super::turn::{self, Turn};
 use crate::sys::{self, Word};
 use perennial_shared::DEPTH;
@@ -25,7 +26,21 @@ pub(super) fn test(step: Current) -> Option<u32> {
     let control: Control = step.operands();
     // SAFETY: the planner ordered this step after the cell's writer, and before its next one.
     let value = unsafe { (control.cell as *const u32).read() };
-    sys::vote(u32::from(value == control.value) == control.other).then_some(control.target)
+    sys::vote(jumps(control, value)).then_some(control.target)
+}
+
+#[inline(always)]
+fn jumps(control: Control, value: u32) -> bool {
+    u32::from(value == control.value) == control.other
+}
+
+/// Waits a little for the wire of a `TEST`, and says whether it has come and leads to the next step. It
+/// changes nothing, and ends with a barrier.
+#[inline(always)]
+pub(super) fn goes_on(step: Current, turn: &Turn) -> bool {
+    let condition = step.entry(step.frame().offsets.lists(), 0);
+    let value = transfer::peek(condition, turn);
+    sys::vote(value.is_some_and(|value| !jumps(step.operands(), value)))
 }
 
 /// Runs an `ENTER` or an `EXIT`, and gives the step to go to.

@@ -107,8 +107,9 @@ pub fn record(cause: &Cause<'_>) {
             let fault = ((map.launch().link + offset_of!(Link, faults) as u64) as *mut Fault)
                 .add(lane as usize);
             (*fault).kind = cause.kind;
-            (*fault).step = (*position()).place & !status::MASK;
-            (*fault).tile = (*position()).tile;
+            let position = position(sys::thread_idx_x()).read();
+            (*fault).step = position.place & !status::MASK;
+            (*fault).tile = position.tile;
             (*fault).line = cause.line;
             (*fault).values = cause.values;
             write_text(&raw mut (*fault).file, cause.file);

@@ -90,7 +90,7 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
                         action::ENTER | action::EXIT => {
                             jump = Some(control::cross(step, turn));
                         }
-                        _ if port::transfer(step) => {}
+                        _ if port::transfer(step, turn) => {}
                         _ => return Err(status::WAITING),
                     }
                     break 'action;
@@ -132,7 +132,7 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
                 // A tiled step is never chained, to another or from one.
                 // SAFETY: it is still in the window.
                 let step = unsafe { Current::at(turn.at) };
-                let tile = tiles::after(step, turn, turn::tile());
+                let tile = tiles::after(step, turn, turn.tile());
                 match tiles::prepare(step, turn, tile, has_time) {
                     Next::Run => {}
                     Next::Done => break,

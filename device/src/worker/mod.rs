@@ -14,6 +14,7 @@ mod front;
 mod item;
 mod patch;
 mod port;
+mod seat;
 mod step;
 mod tiles;
 mod transfer;
@@ -95,11 +96,11 @@ fn local() -> *mut Local {
 }
 
 #[inline(always)]
-fn position() -> *mut Position {
+fn position(thread: u32) -> *mut Position {
     local()
         .wrapping_add(1)
         .cast::<Position>()
-        .wrapping_add(sys::thread_idx_x() as usize)
+        .wrapping_add(thread as usize)
 }
 
 /// The block's stage: what a task is given to read, and then what it is to send.
@@ -136,7 +137,7 @@ const RUN: u32 = 0;
 const LEAVE: u32 = 1;
 /// There is nothing to run yet.
 const AGAIN: u32 = 2;
-/// Nor will a worker have, until its board shows something.
+/// Nor will a worker have, until its board shows something or its cue comes.
 const IDLE: u32 = 3;
 /// The front block has parameters to copy, or a bank to clear.
 const COPY: u32 = 4;
@@ -194,22 +195,22 @@ pub unsafe fn run<T: Tasks>(launch: Launch) {
     let thread = sys::warp_shuffle_idx(sys::thread_idx_x(), sys::thread_idx_x());
     let (mut last, mut notice) = (Outcome::None, Notice(0));
     loop {
-        let decision = if is_front() && front::await_news(last) {
-            RUN
-        } else {
-            sys::decide_and_gather(|| consider(last, notice))
-        };
-        (last, notice) = (Outcome::None, Notice(0));
-        if decision == RUN {
-            // SAFETY: the block holds the current claim, so its plan is alive.
-            last = unsafe { item::run::<T>(thread) };
-        } else if decision == IDLE {
-            (last, notice) = (Outcome::Idle, claim::await_notice());
-        } else if decision == COPY {
-            front::copy_or_clear();
-        } else if decision == LEAVE {
-            break;
+        if !(is_front() && front::await_news(&mut last)) {
+            let decision = sys::decide_and_gather(|| consider(last, notice));
+            if decision != RUN {
+                (last, notice) = (Outcome::None, Notice(0));
+                if decision == IDLE {
+                    (last, notice) = claim::await_notice();
+                } else if decision == COPY {
+                    front::copy_or_clear();
+                } else if decision == LEAVE {
+                    break;
+                }
+                continue;
+            }
         }
+        // SAFETY: the block holds the current claim, so its plan is alive.
+        (last, notice) = (unsafe { item::run::<T>(thread) }, Notice(0));
     }
     // SAFETY: as above. The end of the launch orders it before the next one's copy.
     unsafe {
@@ -225,7 +226,7 @@ fn consider(last: Outcome, notice: Notice) -> u32 {
     // SAFETY: the block's other threads stand at a barrier.
     let (is_front, local) = (is_front(), unsafe { &mut *local() });
     if is_front {
-        front::serve(local)
+        front::serve(local, last == Outcome::Encore)
     } else {
         claim::choose(&local.map(), local, last, notice)
     }

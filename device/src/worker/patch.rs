@@ -89,7 +89,7 @@ pub(super) fn apply_late(step: Current, turn: &Turn) {
                             turn.iteration
                         };
                         if value > small {
-                            turn::mark(step.head().place, step.head().tile);
+                            turn.mark(step.head().place, step.head().tile);
                             fault::refuse(link::fault::BOUND, value, small);
                         }
                     }

@@ -3,7 +3,7 @@
 use super::fault;
 use super::stage;
 use super::step::Current;
-use super::turn;
+use super::turn::Turn;
 use crate::protocol::channel::Channel;
 use crate::sys::{self, Word};
 use perennial_shared::link;
@@ -11,7 +11,7 @@ use perennial_shared::program::{Port, action};
 
 /// Runs a `RECEIVE` or a `SEND`, and says whether it could be done yet.
 #[inline(always)]
-pub(super) fn transfer(step: Current) -> bool {
+pub(super) fn transfer(step: Current, turn: &Turn) -> bool {
     let port: Port = step.operands();
     // SAFETY: the plan keeps the channel and the two words of its place alive, and steps that share
     // a place are ordered like writers of one buffer.
@@ -33,7 +33,7 @@ pub(super) fn transfer(step: Current) -> bool {
             return true;
         }
         if closed {
-            turn::mark(step.head().place, 0);
+            turn.mark(step.head().place, 0);
             fault::refuse(link::fault::CLOSED, 0, 0);
         }
         closed = sys::decide(|| channel.is_closed().into()) != 0;

@@ -162,7 +162,7 @@ impl Current {
         ready
     }
 
-    /// Its wires, of which it has at least one. They follow `waits` counters.
+    /// Its wires. They follow `waits` counters.
     #[inline(always)]
     pub fn receives(self, frame: Frame, waits: u32) -> Receives<impl Fn(u32) -> Transfer> {
         let nth = move |i: u32| self.entry(frame.offsets.lists(), (waits + i) as i32);

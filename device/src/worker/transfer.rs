@@ -22,7 +22,7 @@ fn slot(slots: u64, word: u32) -> Tagged {
 /// Where in the stage the transfer's `word` is received.
 #[inline(always)]
 fn inbox(transfer: Transfer, word: u32) -> *mut u32 {
-    stage().wrapping_add(usize::from(transfer.stage) + word as usize)
+    stage().wrapping_add((transfer.stage + word) as usize)
 }
 
 const _: () = assert!(Transfer::SHORT.next_multiple_of(sys::THREADS) as usize <= STAGE_BYTES / 4);
@@ -35,7 +35,7 @@ pub(super) fn send_short(out: Transfer, bank: u64, &Turn { epoch, thread, .. }: 
         let word = first + thread;
         // SAFETY: the stage has room for these rounds, as asserted, and no task is running.
         let data = unsafe { stage().add(STAGE_BYTES / 4 + word as usize).replace(0) };
-        if word < out.words.into() {
+        if word < out.words {
             slot(to, word).send(epoch, data);
         }
     });
@@ -46,7 +46,7 @@ pub(super) fn send_short(out: Transfer, bank: u64, &Turn { epoch, thread, .. }: 
 pub(super) fn receive_short(back: Transfer, bank: u64, &Turn { epoch, thread, .. }: &Turn) -> bool {
     let (from, mut ready) = (slots(back, bank, epoch), true);
     // The remainder changes nothing, but shows that this takes one round.
-    let last = u32::from(back.words).wrapping_sub(1) % Transfer::SHORT;
+    let last = back.words.wrapping_sub(1) % Transfer::SHORT;
     sys::rounds(last + 1, |first| {
         // A thread past the end asks for the last word, which keeps branches out of the way.
         let (word, mut data) = (first + thread, 0);
@@ -62,15 +62,33 @@ pub(super) fn receive_short(back: Transfer, bank: u64, &Turn { epoch, thread, ..
     ready
 }
 
-/// Pair `index` of `count` transfers, which `nth` gives, and the words of the longer. One that is left
-/// over is paired with an empty one.
+/// Waits a little for the first word of a transfer, on every thread, and leaves the stage as it is.
+#[inline(always)]
+pub(super) fn peek(transfer: Transfer, &Turn { epoch, .. }: &Turn) -> Option<u32> {
+    let (slot, mut data) = (slot(slots(transfer, turn::bank(), epoch), 0), 0);
+    let has_come = turn::spin_warp(|| {
+        let tag;
+        (tag, data) = wire::unpack(slot.read());
+        tag == epoch
+    });
+    has_come.then_some(data)
+}
+
+/// Pair `index` of `count` transfers, which `nth` gives, and the words of the longer. Those past
+/// the count are empty.
 #[inline(always)]
 fn pair(index: u32, count: u32, nth: &impl Fn(u32) -> Transfer) -> ([Transfer; 2], u32) {
-    let (one, mut other) = (nth(2 * index), nth((2 * index + 1).min(count - 1)));
-    if 2 * index + 1 == count {
+    let (mut one, mut other) = (
+        nth(2 * index),
+        nth((2 * index + 1).min(count.wrapping_sub(1))),
+    );
+    if 2 * index >= count {
+        one.words = 0;
+    }
+    if 2 * index + 1 >= count {
         other.words = 0;
     }
-    ([one, other], one.words.max(other.words).into())
+    ([one, other], one.words.max(other.words))
 }
 
 /// Runs the body with each number below `$count`, which is at most 8. A loop, or a closure that is
@@ -88,7 +106,7 @@ macro_rules! unrolled {
     }};
 }
 
-/// The receives of a step, of which there is at least one.
+/// The receives of a step.
 pub(super) struct Receives<F> {
     count: u32,
     nth: F,
@@ -114,10 +132,6 @@ impl<F: Fn(u32) -> Transfer> Receives<F> {
         }
         // In the loops below the assembler runs short of predicates, which holds up each load.
         if (count <= 2) & (longer <= DEPTH * sys::THREADS) {
-            // When many blocks ask for this much, a poll that comes too soon is much wasted traffic.
-            if first[0].pitch | first[1].pitch != 0 {
-                sys::await_flight();
-            }
             return receive_round::<WORDS>(first, thread, epoch);
         }
         let mut ready = true;
@@ -146,7 +160,7 @@ fn receive_round<const N: usize>(transfers: [Transfer; 2], first: u32, epoch: u3
         |k: usize| k / (N / 2),
         |k: usize| (k % (N / 2)) as u32 * sys::THREADS,
     );
-    let exists = |k: usize| first + word(k) < transfers[half(k)].words.into();
+    let exists = |k: usize| first + word(k) < transfers[half(k)].words;
     let mut words = [0; N];
     // A word past the end has the right tag from the start, so it is never asked for.
     unrolled!(k < N, {
@@ -200,7 +214,7 @@ pub(super) fn send_few(mut pair: [Transfer; 2], has_both: bool, turn: &Turn) {
     send_pair(pair, Transfer::SHORT, turn);
 }
 
-/// Sends two transfers, of which neither is `longer`. Only the wires' copies are behind a branch.
+/// Sends two transfers, of which neither is `longer`. No word is behind a branch.
 #[inline(always)]
 fn send_pair(pair: [Transfer; 2], longer: u32, &Turn { epoch, thread, .. }: &Turn) {
     let slots = pair.map(|transfer| slots(transfer, turn::bank(), epoch));
@@ -209,18 +223,11 @@ fn send_pair(pair: [Transfer; 2], longer: u32, &Turn { epoch, thread, .. }: &Tur
         #[inline(always)]
         |first| {
             let word = first + thread;
-            let exists = pair.map(|transfer| word < transfer.words.into());
+            let exists = pair.map(|transfer| word < transfer.words);
             let data = [0, 1].map(|k| if exists[k] { take(pair[k], word) } else { 0 });
             unrolled!(k < 2, {
                 slot(slots[k], word).send_if(exists[k], epoch, data[k]);
             });
-            if pair[0].pitch | pair[1].pitch != 0 {
-                unrolled!(n < 2 * (Transfer::COPIES - 1), {
-                    let (k, pitch) = (n % 2, pair[n % 2].pitch);
-                    let copy = slots[k] + u64::from((n as u32 / 2 + 1) * pitch);
-                    slot(copy, word).send_if(exists[k] & (pitch != 0), epoch, data[k]);
-                });
-            }
         },
     );
 }

@@ -21,6 +21,8 @@ pub(super) enum Outcome {
     None,
     /// Nor is there, and a worker has waited for its board.
     Idle,
+    /// Nor is there, and the block has found an encore: a worker by its cue, the front block by its doorbell.
+    Encore,
     /// The item is finished.
     Ended,
     /// It is to go on from its claim's place.
@@ -137,6 +139,20 @@ impl Turn {
         sys::warp_all(notice.0 as u32 | (notice.0 >> 32) as u32 | late == 0)
     }
 
+    /// Leaves word of where this thread is, in case it fails.
+    #[inline(always)]
+    pub fn mark(&self, place: u32, tile: u32) {
+        // SAFETY: each thread has its own.
+        unsafe { position(self.thread).write(Position { place, tile }) };
+    }
+
+    /// The tile that this thread last marked.
+    #[inline(always)]
+    pub fn tile(&self) -> u32 {
+        // SAFETY: each thread has its own.
+        sys::uniform(unsafe { (*position(self.thread)).tile })
+    }
+
     /// Tells the host where the claim is. `place` is a step's offset plus a status.
     #[inline(always)]
     pub fn report(&self, place: u32, detail: u32) {
@@ -185,18 +201,4 @@ pub(super) fn exit_if_damaged() {
     if unsafe { (*local()).common.damaged } != 0 {
         sys::exit();
     }
-}
-
-/// Leaves word of where this thread is, in case it fails.
-#[inline(always)]
-pub(super) fn mark(place: u32, tile: u32) {
-    // SAFETY: each thread has its own.
-    unsafe { position().write(Position { place, tile }) };
-}
-
-/// The tile that this thread last marked.
-#[inline(always)]
-pub(super) fn tile() -> u32 {
-    // SAFETY: each thread has its own.
-    sys::uniform(unsafe { (*position()).tile })
 }

@@ -365,18 +365,11 @@ impl<'a> Operands<'a> {
         };
         let [start, end] = range.map(|index| index as usize * area.element);
         let stage = *staged + if is_send { STAGE_BYTES } else { 0 };
-        let copy = if is_send {
-            0
-        } else {
-            tiles.start as usize % version.copies
-        };
         let transfer = Transfer {
-            slots: version.slots
-                + (2 * (area.start * area.element + start) + copy * version.pitch as usize) as u32,
+            slots: version.slots + (2 * (area.start * area.element + start)) as u32,
             odd: version.odd,
-            pitch: version.pitch,
-            stage: *staged as u16 / 4,
-            words: (end - start) as u16 / 4,
+            stage: *staged as u32 / 4,
+            words: (end - start) as u32 / 4,
         };
         if is_send {
             &mut self.sends

@@ -2,14 +2,10 @@
 
 use super::body::{Body, Dependency, Role, Work};
 use super::{Context, Lists, tiles};
-use crate::data::{Access, Mode, Source, Tiling};
+use crate::data::{Access, Mode, Source};
 use crate::{Result, limits};
 use perennial_device::protocol::wire;
-use perennial_shared::program::Transfer;
 use rustc_hash::FxHashMap;
-
-/// Readers of one word above which they are spread over several copies of it.
-const MOST_READERS: u32 = 64;
 
 /// What one node writes to one wire. Each has slots of its own, so none is reused within an epoch.
 pub(super) struct Version {
@@ -17,10 +13,8 @@ pub(super) struct Version {
     words: usize,
     /// Elements that each tile writes.
     chunk: usize,
-    pub copies: usize,
-    /// Offset in the bank of the slots, and bytes to the next copy and to those of odd epochs.
+    /// Offset in the bank of the slots, and bytes to those of odd epochs.
     pub slots: u32,
-    pub pitch: u32,
     pub odd: u32,
 }
 
@@ -65,10 +59,6 @@ impl Wires {
                     let version: u32 = *latest
                         .get(&area.source.id())
                         .ok_or_else(|| context.error(entry.node, problem))?;
-                    let is_whole = matches!(area.tiling, Tiling::Whole) && area.is_all_of_source();
-                    if is_whole && entry.tiles > MOST_READERS {
-                        wires.versions[version as usize].copies = Transfer::COPIES;
-                    }
                     versions.push(version);
                 } else {
                     versions.push(wires.versions.len() as u32);
@@ -77,9 +67,7 @@ impl Wires {
                         entry: index,
                         words,
                         chunk,
-                        copies: 1,
                         slots: 0,
-                        pitch: 0,
                         odd: 0,
                     });
                 }
@@ -125,11 +113,9 @@ impl Wires {
             wires.arguments.push(versions);
         }
         for version in &mut wires.versions {
-            let bytes = (8 * version.words).next_multiple_of(128);
-            let epoch_bytes = bytes * version.copies;
+            let epoch_bytes = (8 * version.words).next_multiple_of(128);
             let epochs = if body.role == Role::Loop { 2 } else { 1 };
             version.slots = context.reserve(epoch_bytes * epochs, 128)?;
-            version.pitch = if version.copies > 1 { bytes as u32 } else { 0 };
             version.odd = (epoch_bytes * (epochs - 1)) as u32;
             if context.options.first_epoch != 0 {
                 for offset in (0..epoch_bytes * epochs).step_by(8) {

@@ -84,7 +84,7 @@ fn tickets(lacks: Option<(Of, Half)>) {
             assert_eq!(u64::from(ticket.index() + ticket.left()), 2 - sequence);
             assert_eq!(ticket.is_urgent(), sequence == 2);
             item.set(old + sequence as u32);
-            lane.retire(sequence, 1, End::Whole);
+            lane.retire(sequence, 1, End::Whole, false);
             Some(())
         };
         let front = || {
@@ -118,7 +118,7 @@ fn loom_close_races_draws() {
         let work = || {
             if let Some(ticket) = queue.draw() {
                 ran[ticket.index() as usize].set(1);
-                lane.retire(queue.job().sequence, 1, End::Whole);
+                lane.retire(queue.job().sequence, 1, End::Whole, false);
             }
         };
         let front = || {
@@ -126,7 +126,7 @@ fn loom_close_races_draws() {
             queue.open(job(1), 2, true);
             let unclaimed = queue.close();
             if unclaimed != 0 {
-                lane.retire(1, unclaimed, End::Short);
+                lane.retire(1, unclaimed, End::Short, false);
             }
             let end = until(|| Lane::ended(lane.ended.load_acquire_sys(), 1));
             assert_eq!(ran[0].get() + ran[1].get() + unclaimed, 2);

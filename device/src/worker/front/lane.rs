@@ -1,12 +1,14 @@
 //! Takes one lane's submissions through their phases (rules 2 and 7).
 
+use super::encore;
 use super::poll::{BELL, ENDED, ORDERS, first_word};
 use crate::protocol::Map;
+use crate::protocol::cue::Name;
 use crate::protocol::lane::{End, Lane};
 use crate::protocol::ring::{self, Command, Doorbell, flag};
 use crate::sys::{self, Word};
 use crate::worker::{Local, claim};
-use perennial_shared::block::{Claim, Front, Place};
+use perennial_shared::block::{Claim, Front};
 use perennial_shared::hub::Job;
 use perennial_shared::link::DOORBELL_WORDS;
 use perennial_shared::program::{BANK_EPOCH, BANK_PARAMETERS, Header};
@@ -32,9 +34,7 @@ pub(super) const RELEASED: u32 = 7;
 /// Puts the claim of a brief submission at its start.
 #[inline(always)]
 pub(super) fn rewind(claim: &mut Claim) {
-    claim.place = Place::default();
-    claim.place.step = size_of::<Header>() as u32;
-    claim.depth = 0;
+    claim.begin(size_of::<Header>() as u32);
 }
 
 #[inline(always)]
@@ -125,6 +125,9 @@ fn follow(map: &Map, local: &mut Local, lane: u32, aborted: bool, may_copy: bool
     match (front.phase, end) {
         (_, Some(End::Short)) if !may_copy => {}
         (_, Some(end)) => {
+            if !Lane::was_seated(polled(ENDED)) {
+                local.inbox.last.forget();
+            }
             if front.phase == STOPPING || end == End::Short {
                 map.on_boards(|board| board.forgive(lane));
             }
@@ -145,7 +148,7 @@ fn follow(map: &Map, local: &mut Local, lane: u32, aborted: bool, may_copy: bool
                 .map(|partition| map.queue(lane, partition).close())
                 .sum();
             if unclaimed != 0 {
-                shared.retire(sequence, unclaimed, End::Short);
+                shared.retire(sequence, unclaimed, End::Short, false);
             }
             front.phase = STOPPING;
         }
@@ -204,6 +207,9 @@ fn admit(map: &Map, local: &mut Local, lane: u32, bell: &Doorbell) -> bool {
             store_parameters(bell);
         }
     }
+    if encore::begin_if_alike(map, local, lane, bell) {
+        return false;
+    }
     let front = &mut local.state.lanes[index];
     (front.image, front.bank, front.flags) = (bell.image, bell.bank, bell.flags.into());
     let mut job = Job {
@@ -246,5 +252,7 @@ fn admit(map: &Map, local: &mut Local, lane: u32, bell: &Doorbell) -> bool {
         }
         sys::keep_rolled();
     }
+    let name = Name::of(lane, job.sequence);
+    local.inbox.last.opened(map, name, bell, items, job.epoch);
     false
 }

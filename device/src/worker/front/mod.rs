@@ -1,5 +1,6 @@
-//! The front block: it alone polls the host, and serves the lanes (rules 1, 2, 7 and 11).
+//! The front block: it alone polls the host, and serves the lanes (rules 1, 2, 7, 11 and 12).
 
+mod encore;
 mod lane;
 mod poll;
 
@@ -9,10 +10,11 @@ use crate::protocol::Map;
 use crate::protocol::board::Notice;
 use crate::protocol::ring::{self, Request, flag};
 use crate::sys;
-use lane::{HALTED, OPEN, OWN};
+use core::hint::cold_path;
+use lane::{HALTED, OPEN, OWN, RUNNING, STOPPING};
 use perennial_shared::LANES;
 use perennial_shared::block::{Front, State};
-use poll::{News, Pace, Watch};
+use poll::{Pace, Watch};
 
 /// What the last poll found, and the front block's other short-lived state.
 #[repr(C)]
@@ -21,6 +23,7 @@ pub(super) struct Inbox {
     words: [u64; poll::WORDS],
     watch: Watch,
     pace: Pace,
+    last: encore::Last,
     /// The first lane that may ask for a copy.
     next_copier: u32,
     /// What a blocked lane waits for.
@@ -36,6 +39,7 @@ pub(super) fn begin(map: &Map, local: &mut Local) {
     map.on_boards(|board| board.begin(map.launch().id));
     local.inbox.watch = Watch::FIRST;
     local.inbox.pace = Pace::default();
+    local.inbox.last.forget();
     local.inbox.next_copier = 0;
     local.inbox.idle_since = 0;
     local.current = 0;
@@ -52,27 +56,35 @@ pub(super) unsafe fn note_begun(state: *mut State, lane: u32) {
     unsafe { (*state).lanes[lane as usize % LANES].phase = OWN };
 }
 
-/// Records how the last turn ended, and waits for news. Says whether that is a repeat, which is then
-/// the current claim. Any other is for [`serve`].
+/// Records how the last turn ended, and waits for news. Says whether that is a brief repeat, which is
+/// then the current claim. Any other is for [`serve`], and `outcome` then tells of an encore.
 #[inline(always)]
-pub(super) fn await_news(last: Outcome) -> bool {
-    if last != Outcome::None {
+pub(super) fn await_news(outcome: &mut Outcome) -> bool {
+    if *outcome == Outcome::Ended {
+        finish();
+    } else if *outcome != Outcome::None {
         decide(|local| {
-            if last == Outcome::Ended {
-                finish(&map(), local);
-            } else {
-                // SAFETY: this is the only thread that is running.
-                unsafe { note_begun(&raw mut local.state, local.current) };
-                local.inbox.watch.stir();
-            }
+            // SAFETY: this is the only thread that is running.
+            unsafe { note_begun(&raw mut local.state, local.current) };
+            local.inbox.watch.stir();
             AGAIN
         });
     }
-    let news = poll::watch();
-    if news == News::RepeatWithParameters {
+    // SAFETY: the watch is written only inside `decide`.
+    let flags = unsafe { (*local()).inbox.watch.expected().1.flags() };
+    let is_plain = flags & (flag::BRIEF | flag::INLINE) == flag::BRIEF;
+    if !poll::watch() {
+        return false;
+    }
+    if !is_plain {
+        cold_path();
+        if flags & flag::BRIEF == 0 {
+            *outcome = Outcome::Encore;
+            return false;
+        }
         decide(take_parameters);
     }
-    news != News::Other
+    true
 }
 
 /// Does what [`serve`] asked for by deciding `COPY`.
@@ -93,29 +105,58 @@ pub(super) fn copy_or_clear() {
     sys::sync_threads();
 }
 
-/// Ends the submission that this block has run, and makes ready for a repeat of it.
+/// Ends the submission that this block has run. The last thread tells the host, which takes a fence,
+/// and meanwhile the first makes ready for a repeat.
 #[inline(always)]
-fn finish(map: &Map, local: &mut Local) {
-    let index = local.current % LANES as u32;
-    let front = &mut local.state.lanes[index as usize];
-    map.lane(index).finish(front.sequence);
-    let told_at = sys::ticks();
-    claim::status(map, index).store_relaxed_gpu(0);
-    lane::advance(front);
-    sys::stir();
-
-    let (claim, flags) = (&mut local.state.claims[index as usize], front.flags as u8);
-    lane::rewind(claim);
-    let (inbox, job) = (&mut local.inbox, claim.job);
-    if flags & (flag::AFTER | flag::INDIRECT) == 0 {
-        let likeness = ring::Likeness::of(job.image, job.bank, job.plan, flags);
-        inbox.watch.expect(index, likeness);
-    } else {
-        inbox.watch.stir();
+fn finish() {
+    let (map, local) = (map(), local());
+    // SAFETY: these are written only between barriers.
+    let (index, sequence) = unsafe {
+        let index = (*local).current % LANES as u32;
+        (index, (*local).state.lanes[index as usize].sequence)
+    };
+    sys::sync_threads();
+    if sys::thread_idx_x() == sys::THREADS - 1 {
+        map.lane(index).finish(sequence);
+        // SAFETY: no other thread touches the pace between these barriers.
+        unsafe { (*local).inbox.pace.await_answer() };
     }
-    inbox.idle_since = sys::now();
-    inbox.watch.until = inbox.idle_since.saturating_add(map.launch().idle_ns);
-    inbox.pace.await_answer(told_at);
+    if sys::is_first() {
+        // SAFETY: nor these.
+        let (state, watch, idle_since) = unsafe {
+            (
+                &mut (*local).state,
+                &mut (*local).inbox.watch,
+                &mut (*local).inbox.idle_since,
+            )
+        };
+        claim::status(&map, index).store_relaxed_gpu(0);
+        expect_repeat(state, watch, index);
+        *idle_since = sys::now();
+        watch.until = idle_since.saturating_add(map.launch().idle_ns);
+        sys::stir();
+    }
+    sys::sync_threads();
+}
+
+/// Moves `lane` past the brief submission that has just ended, and looks out for another like it.
+#[inline(always)]
+fn expect_repeat(state: &mut State, watch: &mut Watch, lane: u32) {
+    let (front, claim) = (
+        &mut state.lanes[lane as usize],
+        &mut state.claims[lane as usize],
+    );
+    lane::advance(front);
+    lane::rewind(claim);
+    let (job, flags) = (claim.job, front.flags as u8);
+    if flags & (flag::AFTER | flag::INDIRECT) == 0 {
+        watch.expect(
+            lane,
+            ring::Likeness::of(job.image, job.bank, job.plan, flags),
+        );
+    } else {
+        watch.stir();
+    }
 }
 
 #[inline(always)]
@@ -126,10 +167,15 @@ fn take_parameters(local: &mut Local) -> u32 {
 
 /// Acts on a poll.
 #[inline(always)]
-pub(super) fn serve(local: &mut Local) -> u32 {
+pub(super) fn serve(local: &mut Local, is_encore: bool) -> u32 {
+    if is_encore && encore::begin_expected(&local.map(), local) {
+        local.inbox.idle_since = 0;
+        local.inbox.watch.stir();
+        return AGAIN;
+    }
     let (wanted, leave) = Request::parts(local.inbox.words[0]);
     let notice = Notice(local.inbox.words[1]);
-    let mut brief = 0u32;
+    let (mut brief, mut running) = (0u32, 0u32);
     let mut lanes = wanted.min(LANES as u32);
     let (mut busy, mut has_copy, mut restless) = (false, false, 0u32);
     for index in 0..local.inbox.watch.lanes {
@@ -153,6 +199,7 @@ pub(super) fn serve(local: &mut Local) -> u32 {
             lanes = lanes.max(index + 1);
         }
         brief |= u32::from(front.phase == OWN) << index;
+        running |= u32::from(matches!(front.phase, RUNNING | STOPPING)) << index;
         sys::keep_rolled();
     }
     // Of several brief items, the first after the one that ran last.
@@ -164,7 +211,12 @@ pub(super) fn serve(local: &mut Local) -> u32 {
     if inbox.next_copier != 0 {
         (busy, restless) = (true, u32::MAX);
     }
-    inbox.watch.review(lanes, restless, brief & 1 << own);
+    inbox.last.review(running);
+    // Where submissions overlap, or blocks are reserved, the next doorbell matters more.
+    let is_gentle = running.is_power_of_two() && launch.partitions == 1;
+    inbox
+        .watch
+        .review(lanes, restless, brief & 1 << own, is_gentle);
     if has_copy {
         inbox.idle_since = 0;
         return COPY;
@@ -188,6 +240,7 @@ pub(super) fn serve(local: &mut Local) -> u32 {
         return LEAVE;
     }
     if brief == 0 {
+        encore::expect(local);
         sys::relax();
         return AGAIN;
     }

@@ -1,0 +1,81 @@
+//! A plan that is submitted again runs from its blocks' seats, and nothing else about it differs.
+
+use crate::rig::{Rig, assert_all, assert_says, builder, cases, sized};
+use crate::tasks::{add, checked_step, mix, step, whereabouts};
+use perennial::{Backend, Error, Param, Result};
+use std::time::Duration;
+
+cases!(
+    items_stay_on_their_blocks,
+    replays_meet_every_kind_of_interruption
+);
+
+fn items_stay_on_their_blocks(backend: Backend) -> Result<()> {
+    let rig = Rig::of(builder(backend).park_after(Duration::from_secs(60)))?;
+    let tiles = sized(backend, 3, 100);
+    let (blocks, x) = (rig.buffer(tiles)?, rig.buffer(tiles)?);
+    // Each iteration waits for all of the last, so no block can take two of the loop's items.
+    let plan = rig.plan_of(|graph| {
+        graph.repeat(2, |body| {
+            body.add(whereabouts(x.read(), blocks.chunks(1).write()));
+            body.add(add(blocks.read(), blocks.read(), x.chunks(1).write()));
+        });
+    })?;
+    assert_eq!(plan.items(), tiles);
+    plan.submit()?.wait()?;
+    let first = blocks.download()?;
+    for queued in [1, 1, 20, 1] {
+        blocks.upload(&vec![u32::MAX; tiles])?;
+        (0..queued).try_for_each(|_| plan.submit().map(drop))?;
+        assert_eq!(blocks.download()?, first);
+    }
+    Ok(())
+}
+
+/// One plan is replayed, with and without a wait between, and now and then something else happens.
+fn replays_meet_every_kind_of_interruption(backend: Backend) -> Result<()> {
+    let rig = Rig::new(backend)?;
+    let (tiles, mut random) = (sized(backend, 2, 40), fastrand::Rng::with_seed(12));
+    let (x, expected, k) = (rig.buffer(64 * tiles)?, Param::new(0), Param::new(0));
+    let plan =
+        rig.plan_of(|graph| _ = graph.add(checked_step(x.chunks(64).update(), &expected, &k)))?;
+    let (beside, mut steps) = (rig.stepper(tiles)?, 0);
+    let y = rig.buffer(1)?;
+    let brief = rig.plan_of(|graph| {
+        _ = graph
+            .add(step(y.update(), 1))
+            .cost(Duration::from_nanos(100))
+    })?;
+    let (mut value, mut briefs) = (0, 0);
+    for round in 0..sized(backend, 600, 100_000) {
+        let event = random.u32(..sized(backend, 16, 64));
+        // A failure and a pause each take a launch, so only the early rounds have them.
+        let told = value ^ u32::from(event == 0 && round < 2000);
+        let next = mix(value, round);
+        let handle = plan.with().set(&expected, told).set(&k, round).submit()?;
+        let is_wrong = told != std::mem::replace(&mut value, next);
+        match event {
+            0 if is_wrong => {
+                assert_says(handle.wait(), &["not the expected value"]);
+                x.upload(&vec![value; x.len()])?;
+            }
+            1 => {
+                handle.cancel();
+                match handle.wait() {
+                    Err(Error::Cancelled) => x.upload(&vec![value; x.len()])?,
+                    outcome => outcome?,
+                }
+            }
+            2 if round < 2000 => drop(rig.pause()),
+            3 => steps += beside.submit(1).map(|_| 1)?,
+            4 => briefs += brief.submit().map(|_| 1)?,
+            _ if event % 2 == 0 => handle.wait()?,
+            _ => {}
+        }
+        rig.feed();
+    }
+    assert_all(&x, value);
+    assert_all(&y, (0..briefs).fold(0, |y, _| mix(y, 1)));
+    beside.check((0..steps).map(|_| 1));
+    Ok(())
+}
