@@ -114,7 +114,7 @@ pub fn sheets(matrix: &Matrix, tiling: &Tiling) -> Vec<Sheet> {
         for sheet in std::iter::once(first).chain(more..end) {
             for n in 0..4 {
                 let (j, value) = entries.next().unwrap_or((i, 0.0));
-                sheets[sheet].slots[lane][n] = tiling.slot(i, j) as u32;
+                sheets[sheet].slots[lane].0[n] = tiling.slot(i, j) as u32;
                 sheets[sheet].values[n / 2][lane][n % 2] = value / diagonal;
             }
         }

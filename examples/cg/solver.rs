@@ -3,13 +3,18 @@
 use crate::layout::{self, Tiling};
 use crate::matrix::Matrix;
 use crate::order;
-use crate::tasks::{self, Sheet, Slot, State, Sums};
+use crate::tasks::{self, Residual, Sheet, State, Sums, Track};
 use anyhow::{Result, bail};
 use perennial::{Buffer, Call, Graph, Plan, Region, Runtime, Wire, limits};
 use std::time::{Duration, Instant};
 
 /// How far the true residual may be above the tolerance, which the updated residual has met.
 const DRIFT: f64 = 10.0;
+/// Iterations in the body of the loop. Between blocks, a test of its condition costs a trip to memory.
+const BATCH: u32 = 8;
+/// Roughly the time of a tile. With no costs, the planner would take the check to be long, and move
+/// what follows it to other blocks.
+const STEP: Duration = Duration::from_micros(1);
 
 /// `A x = b` with its rows renumbered, and when to stop.
 pub struct Problem {
@@ -60,8 +65,8 @@ pub struct Solver<'p> {
     sheets: Buffer<Sheet>,
     row_of: Buffer<u32>,
     first_u: Buffer<f64>,
-    u: Buffer<f64>,
-    slots: Buffer<Slot>,
+    residuals: Buffer<Residual>,
+    tracks: Buffer<Track>,
     state: Buffer<State>,
     done: Region<u32>,
     /// `w` and the sums. Iterations take turns with the two, so none waits for the last's readers.
@@ -103,8 +108,8 @@ impl<'p> Solver<'p> {
             sheets: runtime.buffer_from(&layout::sheets(matrix, &tiling))?,
             row_of: runtime.buffer_from(&row_of)?,
             first_u: runtime.buffer_from(&row_of.iter().map(first_u).collect::<Vec<_>>())?,
-            u: runtime.buffer(row_of.len())?,
-            slots: runtime.buffer(row_of.len())?,
+            residuals: runtime.buffer(row_of.len())?,
+            tracks: runtime.buffer(row_of.len())?,
             state: runtime.buffer(tiles)?,
             done: match tiles {
                 1 => runtime.buffer(1)?.slice(..),
@@ -125,9 +130,8 @@ impl<'p> Solver<'p> {
         let mut graph = Graph::new();
         graph.add(tasks::start(
             self.first_u.read(),
-            self.row_of.read(),
-            self.u.chunks(pitch).write(),
-            self.slots.chunks(pitch).write(),
+            self.residuals.chunks(pitch).write(),
+            self.tracks.chunks(pitch).write(),
             self.state.chunks(1).write(),
         ));
         graph
@@ -142,15 +146,16 @@ impl<'p> Solver<'p> {
         [
             tasks::multiply(
                 self.sheets.read(),
-                self.u.chunks(pitch).read(),
+                self.residuals.chunks(pitch).read(),
                 w.chunks(rows).write(),
                 sums.chunks(1).write(),
             ),
             tasks::advance(
                 sums.read(),
                 w.chunks(rows).halo(reach).read(),
-                self.u.chunks(pitch).update(),
-                self.slots.chunks(pitch).update(),
+                self.row_of.read(),
+                self.residuals.chunks(pitch).update(),
+                self.tracks.chunks(pitch).update(),
                 self.state.chunks(1).update(),
                 (self.problem.tolerance * self.norm).powi(2),
                 self.problem.most,
@@ -161,23 +166,21 @@ impl<'p> Solver<'p> {
     /// Adds the first `count` iterations.
     pub fn iterate(&self, graph: &mut Graph, count: u32) {
         for call in (0..count).flat_map(|number| self.iteration(number)) {
-            graph.add(call);
+            graph.add(call).cost(STEP);
         }
     }
 
     /// The whole solve.
     pub fn graph(&self) -> Graph {
-        // Between blocks, a test of the loop's condition costs a trip to memory.
-        let batch = if self.tiles() == 1 { 8 } else { 16 };
         let mut graph = self.start();
-        graph.repeat_until(&self.done, self.problem.most / batch + 1, |body| {
-            self.iterate(body, batch - 1);
+        graph.repeat_until(&self.done, self.problem.most / BATCH + 1, |body| {
+            self.iterate(body, BATCH - 1);
             // The check is made while the last product travels, and travels during the last step.
-            let [multiply, advance] = self.iteration(batch - 1);
+            let [multiply, advance] = self.iteration(BATCH - 1);
             let check = tasks::check(self.state.slice(..1).read(), self.done.write());
-            for call in [multiply, check, advance] {
-                body.add(call);
-            }
+            body.add(multiply).cost(STEP);
+            body.add(check).cost(STEP / 10);
+            body.add(advance).cost(STEP);
         });
         graph
     }
@@ -202,10 +205,10 @@ impl<'p> Solver<'p> {
             tolerance,
             ..
         } = self.problem;
-        let (state, slots) = (self.state.download()?[0], self.slots.download()?);
+        let (state, tracks) = (self.state.download()?[0], self.tracks.download()?);
         let iterations = state.iterations;
         let x: Vec<f64> = (0..matrix.size())
-            .map(|i| slots[self.tiling.slot(i, i)].x * self.scale)
+            .map(|i| tracks[self.tiling.slot(i, i)].x * self.scale)
             .collect();
         let errors = b
             .iter()

@@ -1,8 +1,8 @@
 //! The graph that finds the corners of one frame, and its buffers.
 
 use crate::tasks::{
-    Bytes16, COLUMNS, Corner, GRADIENT_MARGIN, GREY_BYTES16, GREY_PIXELS, RESPONSE_MARGIN, RUNS,
-    Responses, Slopes, Strips, compact, gradient_x, gradient_y, grey, harris, suppress,
+    Bytes16, COLUMNS, Corner, GRADIENT_MARGIN, GREY_BYTES16, GREY_PIXELS, MARKS, RESPONSE_MARGIN,
+    RUNS, Responses, Slopes, Strips, compact, gradient_x, gradient_y, grey, harris, suppress,
 };
 use image::RgbImage;
 use perennial::{Buffer, Graph, Region, Result, Runtime, Wire, bytemuck, limits};
@@ -40,7 +40,7 @@ pub struct Detector {
     grey: Buffer<u8>,
     gradients: [Buffer<Slopes>; 2],
     response: Buffer<Responses>,
-    marks: Buffer<u32>,
+    marks: Buffer<u8>,
     counts: Buffer<u32>,
     list: Buffer<Corner>,
     total: Buffer<u32>,
@@ -78,7 +78,7 @@ impl Detector {
             grey: runtime.buffer(pixels)?,
             gradients: [gradient()?, gradient()?],
             response: runtime.buffer(tiles * patch(rows, RESPONSE_MARGIN))?,
-            marks: runtime.buffer(tiles * rows as usize)?,
+            marks: runtime.buffer(tiles * rows as usize * MARKS)?,
             counts: runtime.buffer(tiles)?,
             list: runtime.pinned(settings.capacity.min(pixels))?,
             total: runtime.pinned(1)?,
@@ -110,7 +110,7 @@ impl Detector {
             .each_ref()
             .map(|gradient| gradient.chunks(patch(strips.rows, GRADIENT_MARGIN)));
         let response = self.response.chunks(patch(strips.rows, RESPONSE_MARGIN));
-        let (marks, count) = (self.marks.chunks(rows), counts.chunks(1));
+        let (marks, count) = (self.marks.chunks(rows * MARKS), counts.chunks(1));
         let (list, total) = (self.list.scatter(), self.total.scatter());
 
         let mut graph = Graph::new();

@@ -14,7 +14,7 @@
 
 use perennial::bytemuck::{Pod, Zeroable};
 use perennial::task;
-use perennial::task::math::fma;
+use perennial::task::math::{fma, recip};
 use perennial::task::{Block, In, InOut, Out};
 
 /// Rows in a [`Sheet`]: those of one warp.
@@ -29,10 +29,16 @@ pub struct Sheet {
     /// Used only in a row's first sheet, whose index is that of the row over `LANES`.
     pub rows: [Row; LANES],
     /// The slots of the entries' columns.
-    pub slots: [[u32; 4]; LANES],
+    pub slots: [Slots; LANES],
     /// The first two values, and the last two.
     pub values: [[[f64; 2]; LANES]; 2],
 }
+
+/// The slots of four columns, which one load fetches.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[bytemuck(crate = "perennial::bytemuck")]
+#[repr(C, align(16))]
+pub struct Slots(pub [u32; 4]);
 
 /// What there is to know about a row, besides its entries.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -45,19 +51,26 @@ pub struct Row {
     pub more: [u32; 2],
 }
 
-/// A slot, but for its `u`, which is kept apart for [`multiply`] to gather.
+/// The half of a slot that the next iteration depends on. A warp moves 16 bytes a thread with no gaps.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[bytemuck(crate = "perennial::bytemuck")]
 #[repr(C, align(16))]
-pub struct Slot {
-    /// The direction.
-    pub p: f64,
+pub struct Residual {
+    /// `D⁻¹r`
+    pub u: f64,
     /// `D⁻¹A p`
     pub s: f64,
+}
+
+/// The other half.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[bytemuck(crate = "perennial::bytemuck")]
+#[repr(C, align(16))]
+pub struct Track {
+    /// The direction.
+    pub p: f64,
     /// The solution so far.
     pub x: f64,
-    /// The row that it stands for.
-    pub row: u64,
 }
 
 /// `r·u`, `u·Au` and `r·r`.
@@ -68,16 +81,15 @@ pub type Sums = [f64; 3];
 #[bytemuck(crate = "perennial::bytemuck")]
 #[repr(C, align(16))]
 pub struct State {
-    /// `r·u`
-    pub energy: f64,
+    /// `1 / r·u`
+    pub inverse: f64,
     /// `p·Ap`
     pub curvature: f64,
-    /// `r·r`
-    pub residual: f64,
     /// Updates of `x`.
     pub iterations: u32,
     /// [`RUNNING`], or why it has stopped.
     pub status: u32,
+    unused: u64,
 }
 
 /// The solve goes on.
@@ -99,50 +111,51 @@ fn add(a: Sums, b: Sums) -> Sums {
 pub fn start(
     block: &mut Block,
     first_u: In<f64>,
-    rows: In<u32>,
-    u: Out<f64>,
-    slots: Out<Slot>,
+    residuals: Out<Residual>,
+    tracks: Out<Track>,
     state: Out<State>,
 ) {
-    block.fill((u, slots), |i| {
-        let row = rows[i].into();
+    block.fill((residuals, tracks), |i| {
         (
-            first_u[i],
-            Slot {
-                row,
-                ..Slot::zeroed()
+            Residual {
+                u: first_u[i],
+                s: 0.0,
             },
+            Track::zeroed(),
         )
     });
     // This makes the first β zero.
-    block.fill(state, |_| State {
-        energy: f64::INFINITY,
-        ..State::zeroed()
-    });
+    block.fill(state, |_| State::zeroed());
 }
 
 /// `w = D⁻¹A u` for the tile's rows, and their part of the sums.
 #[task]
-pub fn multiply(block: &mut Block, sheets: In<Sheet>, u: In<f64>, w: Out<f64>, part: Out<Sums>) {
-    let to_slot = u.range().start - w.range().start;
+pub fn multiply(
+    block: &mut Block,
+    sheets: In<Sheet>,
+    residuals: In<Residual>,
+    w: Out<f64>,
+    part: Out<Sums>,
+) {
+    let to_slot = (residuals.range().start - w.range().start) as u32;
     let row = |i: usize| {
         let (first, lane) = (&sheets[i / LANES], i % LANES);
-        let four = |sheet: &Sheet| {
-            let (at, a, b) = (
-                sheet.slots[lane],
-                sheet.values[0][lane],
-                sheet.values[1][lane],
-            );
-            let u = |n: usize| u[at[n] as usize];
-            fma(a[0], u(0), a[1] * u(1)) + fma(b[0], u(2), b[1] * u(3))
+        let times = |sheet: &Sheet| {
+            let (a, b) = (sheet.values[0][lane], sheet.values[1][lane]);
+            move |[k, l, m, n]: [Residual; 4]| {
+                fma(a[0], k.u, a[1] * l.u) + fma(b[0], m.u, b[1] * n.u)
+            }
         };
-        let (Row { diagonal, more }, own) = (first.rows[lane], u[i + to_slot]);
-        let mut w = own + four(first);
+        let (Row { diagonal, more }, Slots([k, l, m, n]), product) =
+            (first.rows[lane], first.slots[lane], times(first));
+        let [own, near @ ..] = residuals.gather([i as u32 + to_slot, k, l, m, n]);
+        let mut w = own.u + product(near);
         for sheet in more[0]..more[1] {
-            w += four(&sheets[sheet as usize]);
+            let sheet = &sheets[sheet as usize];
+            w += times(sheet)(residuals.gather(sheet.slots[lane].0));
         }
-        let r = diagonal * own;
-        (w, [r * own, r * w, r * r])
+        let r = diagonal * own.u;
+        (w, [r * own.u, r * w, r * r])
     };
     let sums = block.fill_reduce(w, [0.0; 3], row, add);
     block.fill(part, |_| sums);
@@ -154,46 +167,55 @@ pub fn advance(
     block: &mut Block,
     parts: In<Sums>,
     w: In<f64>,
-    u: InOut<f64>,
-    slots: InOut<Slot>,
+    rows: In<u32>,
+    residuals: InOut<Residual>,
+    tracks: InOut<Track>,
     state: InOut<State>,
     goal: f64,
     most: u32,
 ) {
     let last = state[block.tile()];
     let [energy, product, residual] = block.reduce(parts.range(), [0.0; 3], |t| parts[t], add);
-    let beta = energy / last.energy;
-    let curvature = product - beta * beta * last.curvature;
-    let alpha = energy / curvature;
-    let status = if last.status != RUNNING {
-        last.status
-    } else if residual <= goal {
+    let beta = energy * last.inverse;
+    let curvature = fma(-beta * beta, last.curvature, product);
+    let alpha = energy * recip(curvature);
+    let was_running = last.status == RUNNING;
+    let (has_converged, is_exhausted) = (residual <= goal, last.iterations == most);
+    let runs =
+        was_running & !has_converged & !is_exhausted & (alpha > 0.0) & (alpha < f64::INFINITY);
+    // The tests are inside the collectives, as a branch on a loaded value around one slows them all.
+    let pick = |new: f64, old: f64| if runs { new } else { old };
+    block.update(
+        (residuals, tracks),
+        |i, (Residual { u, s }, Track { p, x })| {
+            let (p, s) = (fma(beta, p, u), fma(beta, s, w[rows[i] as usize]));
+            let (u, x) = (pick(fma(-alpha, s, u), u), pick(fma(alpha, p, x), x));
+            (Residual { u, s }, Track { p, x })
+        },
+    );
+    let stop = if has_converged {
         CONVERGED
-    } else if last.iterations == most {
+    } else if is_exhausted {
         EXHAUSTED
-    } else if alpha > 0.0 && alpha < f64::INFINITY {
-        RUNNING
     } else {
         BROKEN
     };
-    // The tests are inside the collectives, as a branch on a loaded value around one slows them all.
-    let pick = |new: f64, old: f64| if status == RUNNING { new } else { old };
-    block.update((u, slots), |_, (u, old)| {
-        let (p, s) = (fma(beta, old.p, u), fma(beta, old.s, w[old.row as usize]));
-        let x = pick(fma(alpha, p, old.x), old.x);
-        (pick(fma(-alpha, s, u), u), Slot { p, s, x, ..old })
-    });
-    block.fill(state, |_| State {
-        energy,
-        curvature: if last.status == RUNNING {
+    let next = State {
+        inverse: recip(energy),
+        curvature: if was_running {
             curvature
         } else {
             last.curvature
         },
-        residual,
-        iterations: last.iterations + u32::from(status == RUNNING),
-        status,
-    });
+        iterations: last.iterations + u32::from(runs),
+        status: if runs | !was_running {
+            last.status
+        } else {
+            stop
+        },
+        ..last
+    };
+    block.fill(state, |_| next);
 }
 
 /// The loop's condition.

@@ -7,9 +7,10 @@
 
 use perennial::bytemuck::{Pod, Zeroable, cast_ref};
 use perennial::task;
+use perennial::task::math::fma;
 use perennial::task::{Block, In, In2, Out, Scatter, Scratch};
 
-/// The width of a strip, so that a row of it is one word of marks.
+/// The width of a strip.
 pub const COLUMNS: usize = 32;
 /// The margin of a patch of responses: suppression looks one pixel around.
 pub const RESPONSE_MARGIN: usize = 1;
@@ -19,6 +20,8 @@ pub const GRADIENT_MARGIN: usize = RESPONSE_MARGIN + 1;
 pub const GREY_PIXELS: usize = 640;
 /// The same, in the units of a frame.
 pub const GREY_BYTES16: usize = GREY_PIXELS * 3 / 16;
+/// Runs in a row of a strip.
+pub const MARKS: usize = COLUMNS / 4;
 /// Runs in a row of a patch of either kind.
 pub const RUNS: usize = (COLUMNS + 2 * GRADIENT_MARGIN) / 4;
 
@@ -91,10 +94,10 @@ fn place(n: usize, (left, top): (i32, i32), margin: usize) -> (i32, i32) {
 
 /// Reflects a position up to two outside `0..len` about the edge pixel, as OpenCV does by default.
 #[inline(always)]
-fn mirror(at: i32, len: u32) -> usize {
+fn mirror(at: i32, len: u32) -> u32 {
     let last = len as i32 - 1;
     let at = at.min(last + 2).abs();
-    (last - (last - at).abs()).unsigned_abs().min(last as u32) as usize
+    at.min(2 * last - at).unsigned_abs().min(last as u32)
 }
 
 /// `f` of each pixel of a run and its two neighbours, given those six columns.
@@ -126,13 +129,6 @@ pub fn grey(
     });
 }
 
-/// The pixel at `(x, y)`, with those above and below it.
-#[inline(always)]
-fn column(grey: In2<u8>, strips: Strips, x: i32, y: i32) -> [i16; 3] {
-    let pixel = |y: i32| grey[(mirror(x, strips.width), mirror(y, strips.height))].into();
-    [pixel(y - 1), pixel(y), pixel(y + 1)]
-}
-
 /// Fills a patch with `f` of each pixel's position and the three columns around it.
 #[inline(always)]
 fn sobel(
@@ -145,8 +141,11 @@ fn sobel(
     let (origin, first) = (strips.origin(block.tile()), out.range().start);
     block.fill(out, |i| {
         let (x, y) = place(i - first, origin, GRADIENT_MARGIN);
-        let at = |n: i32| column(grey, strips, x + n, y);
-        let columns = [at(-1), at(0), at(1), at(2), at(3), at(4)];
+        let columns = [-1, 0, 1, 2, 3, 4].map(|n| mirror(x + n, strips.width));
+        let rows = [-1, 0, 1].map(|n| mirror(y + n, strips.height));
+        let columns = grey
+            .gather(columns, rows)
+            .map(|column| column.map(i16::from));
         Slopes(slide(columns, |n, around| f((x + n, y), around)))
     });
 }
@@ -175,17 +174,19 @@ pub fn gradient_y(block: &mut Block, grey: In2<u8>, out: Out<Slopes>, strips: St
     });
 }
 
-/// Three rows of a patch, from `row` on. Runs are then taken from them with no further check.
+/// Two stacks of three runs of a patch: from run `n` down, and from run `next` down.
 #[inline(always)]
-fn three_rows<'a, T>(patch: &'a In<T>, row: u32) -> &'a [T] {
-    let start = patch.range().start + (row * RUNS as u32) as usize;
-    &patch[start..start + 3 * RUNS]
-}
-
-/// Run `n` of each of three `rows`.
-#[inline(always)]
-fn stack<T: Copy>(rows: &[T], n: usize) -> [T; 3] {
-    [rows[n], rows[n + RUNS], rows[n + 2 * RUNS]]
+fn stacks<T: Copy>(patch: In<T>, n: u32, next: u32) -> [[T; 3]; 2] {
+    let at = |run: u32, row: u32| patch.range().start as u32 + run + row * RUNS as u32;
+    let [a, b, c, d, e, f] = patch.gather([
+        at(n, 0),
+        at(n, 1),
+        at(n, 2),
+        at(next, 0),
+        at(next, 1),
+        at(next, 2),
+    ]);
+    [[a, b, c], [d, e, f]]
 }
 
 /// The products `xx`, `xy` and `yy` of column `n` of two stacks, each summed over the rows.
@@ -210,118 +211,81 @@ pub fn harris(
     let (origin, first) = (strips.origin(block.tile()), out.range().start);
     block.fill(out, |i| {
         let (x, y) = place(i - first, origin, RESPONSE_MARGIN);
-        let (row, run) = (
-            (i - first) as u32 / RUNS as u32,
-            (i - first) as u32 % RUNS as u32,
-        );
-        let (gx, gy) = (three_rows(&gx, row), three_rows(&gy, row));
-        let stacks = |run: usize| [stack(gx, run), stack(gy, run)];
+        let run = (i - first) as u32;
         // The last run of a row has no next, and two pixels that no one reads.
-        let (here, next) = (
-            stacks(run as usize),
-            stacks((run as usize + 1).min(RUNS - 1)),
-        );
-        let at = |n: usize| moments(if n < 4 { here } else { next }, n % 4);
+        let next = run + u32::from(run % RUNS as u32 != RUNS as u32 - 1);
+        let (gx, gy) = (stacks(gx, run, next), stacks(gy, run, next));
+        let at = |n: usize| moments([gx[n / 4], gy[n / 4]], n % 4);
         let columns = [at(0), at(1), at(2), at(3), at(4), at(5)];
         Responses(slide(columns, |n, [a, b, c]| {
             // The sums are below 2²⁴, so these are exact.
             let [xx, xy, yy] = [0, 1, 2].map(|k| (a[k] + b[k] + c[k]) as f32);
             let response = xx * yy - xy * xy - K * (xx + yy) * (xx + yy);
-            if (((x + n) as u32) < strips.width) & ((y as u32) < strips.height) {
-                response * (1.0 / (UNIT * UNIT * UNIT * UNIT))
-            } else {
-                f32::NEG_INFINITY
-            }
+            let is_inside = (((x + n) as u32) < strips.width) & ((y as u32) < strips.height);
+            let floor = if is_inside { 0.0 } else { f32::NEG_INFINITY };
+            fma(response, 1.0 / (UNIT * UNIT * UNIT * UNIT), floor)
         }))
     });
 }
 
-/// A bit for each corner in run `n` of a strip's row, given the three `rows` of responses around it.
-#[inline(always)]
-fn peaks(rows: &[Responses], n: usize, threshold: f32) -> u32 {
-    let (here, next) = (stack(rows, n), stack(rows, n + 1));
-    let at = |n: usize| if n < 4 { here } else { next }.map(|run| run.0[n % 4]);
-    let columns = [at(0), at(1), at(2), at(3), at(4), at(5)];
-    let [a, b, c, d] = slide(columns, |n, [[a, d, f], [b, here, g], [c, e, h]]| {
-        let (earlier, later) = (a.max(b).max(c.max(d)), e.max(f).max(g.max(h)));
-        u32::from((here > earlier.max(threshold)) & (here >= later)) << n
-    });
-    a | b | c | d
-}
-
-/// The same for four runs. A loop would wait for the loads of each in turn.
-#[inline(always)]
-fn sixteen_peaks(rows: &[Responses], n: usize, threshold: f32) -> u32 {
-    peaks(rows, n, threshold)
-        | peaks(rows, n + 1, threshold) << 4
-        | peaks(rows, n + 2, threshold) << 8
-        | peaks(rows, n + 3, threshold) << 12
-}
-
-/// Marks a strip's corners, with a word for each row, and counts them. Of equal neighbours, the
-/// first in reading order wins.
+/// Marks a strip's corners, with a bit for each pixel of a run, and counts them. Of equal neighbours,
+/// the first in reading order wins.
 #[task]
 pub fn suppress(
     block: &mut Block,
     response: In<Responses>,
-    marks: Out<u32>,
+    marks: Out<u8>,
     count: Out<u32>,
     threshold: f32,
 ) {
     let first = marks.range().start;
-    let mark = |row: usize| {
-        let rows = three_rows(&response, (row - first) as u32);
-        let word = sixteen_peaks(rows, 0, threshold) | sixteen_peaks(rows, 4, threshold) << 16;
-        (word, word.count_ones())
+    let mark = |i: usize| {
+        // A row of the patch has one run more than a row of the strip.
+        let run = (i - first) as u32 + (i - first) as u32 / MARKS as u32;
+        let stacks = stacks(response, run, run + 1);
+        let at = |n: usize| stacks[n / 4].map(|run| run.0[n % 4]);
+        let columns = [at(0), at(1), at(2), at(3), at(4), at(5)];
+        let [a, b, c, d] = slide(columns, |n, [[a, d, f], [b, here, g], [c, e, h]]| {
+            let (earlier, later) = (a.max(b).max(c.max(d)), e.max(f).max(g.max(h)));
+            u8::from((here > earlier.max(threshold)) & (here >= later)) << n
+        });
+        (a | b | c | d, (a | b | c | d).count_ones())
     };
     let found = block.fill_reduce(marks, 0, mark, |a, b| a + b);
     block.fill(count, |_| found);
-}
-
-/// The marks in a strip's rows above `row`. Several loads are in flight at once.
-#[inline(always)]
-fn count_above(marks: In<u32>, row: u32) -> u32 {
-    let word = |n: u32| marks[marks.range().start + n.min(row) as usize];
-    let (mut count, mut next) = (0, 0);
-    while next < row {
-        let four = [word(next), word(next + 1), word(next + 2), word(next + 3)];
-        let ones = |k: u32| u32::from(next + k < row) * four[k as usize].count_ones();
-        count += ones(0) + ones(1) + ones(2) + ones(3);
-        next += 4;
-    }
-    count
 }
 
 /// Lists the corners strip by strip, as far as `list` goes, and says how many there are in all.
 #[task]
 pub fn compact(
     block: &mut Block,
-    marks: In<u32>,
+    marks: In<u8>,
     counts: In<u32>,
     list: Scatter<Corner>,
     total: Scatter<u32>,
     strips: Strips,
 ) {
     let (tile, first) = (block.tile(), marks.range().start);
-    let is_last = tile + 1 == block.tiles();
-    let (left, top) = strips.origin(tile);
-    let before = block.sum(0..tile, |earlier| counts[earlier]);
-    block.for_each(marks.range(), |lane, row| {
-        if is_last && row == first {
-            total.set(lane, 0, before + counts[tile]);
+    let (is_last, (left, top)) = (tile + 1 == block.tiles(), strips.origin(tile));
+    // The earlier strips take their places in the list, and then this one's runs do.
+    let end = tile + marks.range().len();
+    let count = |i: usize| match i.checked_sub(tile) {
+        None => counts[i],
+        Some(run) => marks[first + run].count_ones(),
+    };
+    block.scan(0..end, count, |lane, i, places| {
+        if is_last & (i + 1 == end) {
+            total.set(lane, 0, places.end);
         }
-        let mut word = marks[row];
-        if word == 0 {
+        if (i < tile) | places.is_empty() {
             return;
         }
-        let above = count_above(marks, (row - first) as u32);
-        let mut slot = (before + above) as usize;
-        while word != 0 && slot < list.total() {
-            let x = (left as u32 + word.trailing_zeros()) as u16;
-            let y = (top as usize + row - first) as u16;
-            list.set(lane, slot, Corner { x, y });
-            word &= word - 1;
-            slot += 1;
+        let (run, mut bits) = (i - tile, marks[first + i - tile]);
+        let (x, y) = (left as usize + run % MARKS * 4, top as usize + run / MARKS);
+        for place in places.start..places.end.min(list.total() as u32) {
+            let (x, y) = (x as u16 + bits.trailing_zeros() as u16, y as u16);
+            list.set(lane, place as usize, Corner { x, y });
+            bits &= bits - 1;
         }
     });
 }
