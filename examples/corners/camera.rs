@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// Frames that are under way at once.
+/// The most frames that are under way at once.
 const SLOTS: usize = 4;
 
 /// A detector and its plan.
@@ -71,12 +71,18 @@ fn fill(
     freed: &Receiver<Slot>,
     load: &Sender<(Slot, Shot)>,
 ) -> perennial::Result<()> {
-    let mut slots = (0..SLOTS).map(|_| None).chain(freed.iter().map(Some));
+    let (mut idle, mut unmade) = (Vec::new(), SLOTS);
     for (number, frame) in frames {
-        let slot = match slots.next() {
-            None => break,
-            Some(Some(slot)) if slot.detector.size() == frame.dimensions() => slot,
-            Some(_) => {
+        // The slot that was freed last goes first, as a plan starts sooner if it has just run.
+        idle.extend(freed.try_iter());
+        if idle.is_empty() && unmade == 0 {
+            let Ok(slot) = freed.recv() else { break };
+            idle.push(slot);
+        }
+        unmade -= usize::from(idle.is_empty());
+        let slot = match idle.pop() {
+            Some(slot) if slot.detector.size() == frame.dimensions() => slot,
+            _ => {
                 let detector = Detector::new(runtime, frame.dimensions(), settings)?;
                 let plan = runtime.plan(&detector.graph())?;
                 // So that no frame pays for the kernel's launch, or for cold caches.

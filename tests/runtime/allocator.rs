@@ -8,8 +8,8 @@ const BACK_END: usize = 256;
 
 thread_local! {
     pub static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-    /// What the CPU back end's new memory is filled with, if anything, and how often that was done.
-    pub static DIRT: Cell<Option<u8>> = const { Cell::new(None) };
+    /// The word that the CPU back end's new memory is filled with, if anything, and how often that was done.
+    pub static DIRT: Cell<Option<u64>> = const { Cell::new(None) };
     pub static DIRTIED: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -25,8 +25,10 @@ unsafe impl GlobalAlloc for Allocator {
             && !address.is_null()
             && let Some(dirt) = DIRT.get()
         {
-            // SAFETY: that many bytes have just been allocated.
-            unsafe { address.write_bytes(dirt, layout.size()) };
+            for word in 0..layout.size() / 8 {
+                // SAFETY: that many bytes have just been allocated, and they are aligned.
+                unsafe { address.cast::<u64>().add(word).write(dirt) };
+            }
             DIRTIED.set(DIRTIED.get() + 1);
         }
         address

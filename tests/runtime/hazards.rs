@@ -297,7 +297,8 @@ fn starts_and_stops_do_not_lock_up(backend: Backend) -> Result<()> {
 /// Both back ends share the code that clears it.
 #[test]
 fn a_runtime_starts_on_dirty_memory() -> Result<()> {
-    for dirt in [0x01, 0xff] {
+    // In the link, 3 says that the first submission has failed.
+    for dirt in [0x0101_0101_0101_0101, u64::MAX, 3] {
         DIRT.set(Some(dirt));
         DIRTIED.set(0);
         let rig = Rig::new(Backend::Cpu)?;
@@ -305,7 +306,10 @@ fn a_runtime_starts_on_dirty_memory() -> Result<()> {
         assert!(DIRTIED.get() >= 4, "the back end was given no dirty memory");
 
         let stepper = rig.stepper(4)?;
-        stepper.submit(1)?.wait()?;
+        let (pause, first) = (rig.pause(), stepper.submit(1)?);
+        assert_says(first.wait_timeout(MS), &["paused"]);
+        drop(pause);
+        first.wait()?;
         stepper.check([1]);
         let (busy, x, y) = (rig.busy()?, rig.buffer(8)?, rig.pinned(8)?);
         assert_all(&x, 0);

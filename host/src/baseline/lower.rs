@@ -140,14 +140,15 @@ fn writers(graph: &Graph, members: &[Member]) -> Vec<Vec<(u64, u32)>> {
 }
 
 impl Lowering<'_> {
-    /// Adds one run of a body. Each of its launches also waits for those in `after`.
+    /// Adds one run of a body. Each of its launches also waits for those in `after`. It gives the
+    /// latest writer of each wire.
     fn body<'g>(
         &mut self,
         graph: &'g Graph,
         parent: Option<u32>,
         scope: &Scope<'g>,
         after: &[Range<u32>],
-    ) -> Result<()> {
+    ) -> Result<Vec<(u64, u32)>> {
         let members = self.bodies.get(&parent).cloned().unwrap_or_default();
         let mut writers = writers(graph, &members);
         let mut by_hand = vec![Vec::new(); members.len()];
@@ -176,7 +177,7 @@ impl Lowering<'_> {
             }
             made[statement] = start..self.sequence.next();
         }
-        Ok(())
+        Ok(writers.pop().unwrap_or_default())
     }
 
     /// Adds `launch`, with edges from `after` and from whatever its accesses clash with.
@@ -308,10 +309,7 @@ impl Lowering<'_> {
             inner.swaps.push((&repeat.swaps, true));
         }
         let outer = std::mem::take(&mut self.sequence);
-        self.body(&repeat.body, Some(node.number), &inner, &[])?;
-        let members = self.bodies.get(&Some(node.number));
-        let mut writers = writers(&repeat.body, members.map_or(&[], Vec::as_slice));
-        inner.writers = writers.pop().unwrap_or_default();
+        inner.writers = self.body(&repeat.body, Some(node.number), &inner, &[])?;
         let looped = While {
             body: std::mem::replace(&mut self.sequence, outer).finish(),
             condition: self.cell(&condition.cell, node, &inner)?,
