@@ -137,9 +137,12 @@ pub(super) fn choose(map: &Map, local: &mut Local, last: Outcome, awaited: Notic
         return AGAIN;
     };
     // All this goes on while `first` is loaded.
-    seat::keep(map, state, index);
-    let is_alone = (state.held | offered) == bit;
-    let decision = local.hand_over(map, index, is_alone);
+    let decision = if seat::keep(map, state, index) {
+        // The encore may be the more urgent.
+        AGAIN
+    } else {
+        local.hand_over(map, index, (live | offered) == bit)
+    };
     claim(&mut local.state, index).begin(first);
     decision
 }

@@ -5,17 +5,20 @@ use crate::protocol::cue::Name;
 use core::hint::cold_path;
 use perennial_shared::block::{CLAIMS, State};
 
-/// Makes the item that claim `index` has just drawn the block's seat.
+/// Makes the item that claim `index` has just drawn the block's seat. Says whether it had to take the
+/// old seat first.
 #[inline(always)]
-pub(super) fn keep(map: &Map, state: &mut State, index: u32) {
+pub(super) fn keep(map: &Map, state: &mut State, index: u32) -> bool {
     let claim = &mut state.claims[index as usize % CLAIMS];
     let name = Name::of(index, claim.job.sequence).0;
     claim.is_second = (name == state.seat).into();
-    if name != state.seat {
-        // The draw has acquired any cue that came before its queue, and none for the old seat can come after.
-        take_if_cued(map, state);
-        (state.seat, state.seat_claim) = (name, index.into());
+    if name == state.seat {
+        return false;
     }
+    // The draw has acquired any cue that came before its queue, and none for the old seat can come after.
+    let is_taken = take_if_cued(map, state);
+    (state.seat, state.seat_claim) = (name, index.into());
+    is_taken
 }
 
 /// Takes the seat if its encore has been announced, and says whether it has.

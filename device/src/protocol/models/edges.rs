@@ -80,26 +80,41 @@ fn loom_wire_slot_is_reused_behind_a_credit() {
     wire_loop(Return::Credit);
 }
 
-/// One block ends a loop on both after two of its three iterations, in each of two submissions.
-#[test]
-fn loom_wire_ends_a_loop_on_every_block() {
-    check(1, 0, || {
+/// One block ends a loop on both after two of its three iterations, in each of two submissions. A body
+/// whose last step sends nothing comes to the test by a shortcut.
+fn wire_condition(has_shortcut: bool) {
+    check(1, 0, move || {
         let (rig, runs) = (Rig::new(&[0, 1]), Cell::new(0));
         let judge: Body<'_> = &|block, _| {
             // SAFETY: the second half of the stage is what the step sends.
             unsafe { *worker::stage().add(STAGE_BYTES / 4) = block.iteration() };
         };
         let work: Body<'_> = &|_, _| runs.set(runs.get() + 1);
-        let judge = [Act::task(judge).receive(BACK).send(FORTH)];
+        let mut bodies = [
+            std::vec![Act::task(judge).receive(BACK).send(FORTH)],
+            std::vec![Act::task(work).send(BACK)],
+        ];
+        if has_shortcut {
+            model::slow_the_clock();
+            bodies
+                .iter_mut()
+                .for_each(|body| body.push(Act::task(&|_, _| ())));
+        }
         let plan = Image::new()
-            .repeat_until(0, 3, TALLIES[0], &judge, Some(FORTH))
-            .repeat_until(1, 3, TALLIES[1], &[Act::task(work).send(BACK)], Some(FORTH))
+            .repeat_until(0, 3, TALLIES[0], &bodies[0], Some(FORTH))
+            .repeat_until(1, 3, TALLIES[1], &bodies[1], Some(FORTH))
             .load(1);
         (1..=2).for_each(|sequence| rig.submit(0, sequence, &plan, 0));
         rig.run(1, None);
         let epochs = TALLIES.map(|tally| plan.bank.word(tally).load_relaxed_gpu());
         assert_eq!((runs.get(), epochs), (4, [4, 4]));
     });
+}
+
+#[test]
+fn loom_wire_ends_a_loop_on_every_block() {
+    wire_condition(false);
+    wire_condition(true);
 }
 
 /// Two blocks trade words three times, by the link for few sends and then by direct ones, while the host

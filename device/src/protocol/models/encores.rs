@@ -8,7 +8,7 @@ use crate::protocol::lane::Stop;
 use crate::protocol::ring::{Command, Doorbell, flag};
 use crate::sys::model::{self, Half, check};
 use core::cell::OnceCell;
-use perennial_shared::program::BANK_PARAMETERS;
+use perennial_shared::program::{BANK_EPOCH, BANK_PARAMETERS};
 
 /// Counters in a bank.
 const FORTH: u64 = 128;
@@ -80,32 +80,93 @@ fn loom_block_with_two_items_rules_out_an_encore() {
     }
 }
 
-/// The block draws an item of the other lane before, beside or just after the encore's cue.
-#[test]
-fn loom_seat_is_not_lost_to_another_lane() {
-    for is_early in [true, false] {
-        check(1, 1, move || {
-            let (rig, [a, b]) = (Rig::new(&[0]).resident(), data());
-            let (on_a, on_b): (Body<'_>, Body<'_>) = (&|_, _| count(&a), &|_, _| count(&b));
-            let [again, other] = [(on_a, 1), (on_b, 2)]
-                .map(|(body, id)| Image::new().item(0, &[Act::task(body)]).load(id));
-            rig.submit(0, 1, &again, 0);
-            if is_early {
-                rig.submit(1, 1, &other, 0);
-            }
-            let host = || {
-                wait(|| rig.is_over(0, 1));
-                rig.submit(0, 2, &again, 0);
-                if !is_early {
-                    rig.submit(1, 1, &other, 0);
-                }
-                wait(|| rig.is_over(0, 2) && rig.is_over(1, 1));
-                assert_eq!((a.get(), b.get()), (2, 1));
-                rig.ask_to_leave(1);
-            };
-            rig.run(1, Some(&host));
+/// Gives `model` a runtime with one worker, a plan to replay and another. Each appends its own digit to
+/// a number, which is last given to `is_right`.
+fn two_plans(preemptions: usize, model: fn(&Rig, [&Plan<'_>; 2]), is_right: fn(u32) -> bool) {
+    check(preemptions, 0, move || {
+        let (rig, [order]) = (Rig::new(&[0]).resident(), data());
+        let append = |digit: u32| order.set(10 * order.get() + digit);
+        let bodies: [Body<'_>; 2] = [&|_, _| append(1), &|_, _| append(2)];
+        let plans = [0, 1].map(|n| {
+            Image::new()
+                .item(0, &[Act::task(bodies[n])])
+                .load(n as u32 + 1)
         });
-    }
+        let host = || {
+            model(&rig, plans.each_ref());
+            assert!(is_right(order.get()), "{}", order.get());
+            rig.ask_to_leave(1);
+        };
+        rig.run(1, Some(&host));
+    });
+}
+
+/// The other lane's queue is opened first, and its item may be drawn last.
+#[test]
+fn loom_overlap_rules_out_an_encore() {
+    let model = |rig: &Rig, [again, other]: [&Plan<'_>; 2]| {
+        rig.submit(0, 1, other, 0);
+        (1..=2).for_each(|sequence| rig.submit(1, sequence, again, 0));
+        wait(|| rig.is_over(0, 1) && rig.is_over(1, 2));
+    };
+    two_plans(1, model, |order| matches!(order, 112 | 121 | 211));
+}
+
+/// The other lane's submission comes and goes while the polls expect an encore.
+#[test]
+fn loom_submission_in_between_rules_out_an_encore() {
+    let model = |rig: &Rig, [again, other]: [&Plan<'_>; 2]| {
+        for (lane, sequence, plan) in [(0, 1, again), (1, 1, other), (0, 2, again)] {
+            rig.submit(lane, sequence, plan, 0);
+            wait(|| rig.is_over(lane, sequence));
+        }
+    };
+    two_plans(1, model, |order| order == 121);
+}
+
+/// Another plan follows in the same lane.
+#[test]
+fn loom_only_the_same_plan_is_an_encore() {
+    let model = |rig: &Rig, [again, other]: [&Plan<'_>; 2]| {
+        rig.submit(0, 1, again, 0);
+        rig.submit(0, 2, other, 0);
+        wait(|| rig.is_over(0, 2));
+    };
+    two_plans(1, model, |order| order == 12);
+}
+
+/// A submission that draws tickets follows an encore, in the same bank.
+#[test]
+fn loom_epoch_goes_on_after_an_encore() {
+    let model = |rig: &Rig, [again, _]: [&Plan<'_>; 2]| {
+        (1..=2).for_each(|sequence| rig.submit(0, sequence, again, 0));
+        wait(|| rig.is_over(0, 2));
+        rig.submit(0, 3, again, flag::URGENT);
+        wait(|| rig.is_over(0, 3));
+        assert_eq!(again.bank.word(BANK_EPOCH).load_relaxed_gpu(), 3);
+    };
+    two_plans(1, model, |order| order == 111);
+}
+
+/// One serving cues an urgent encore and then opens the other lane's queue, where the block may draw
+/// before it has seen the cue.
+#[test]
+fn loom_draw_takes_a_cued_seat() {
+    check(2, 0, || {
+        let (rig, [order]) = (Rig::new(&[0]), data());
+        let append = |digit: u32| order.set(10 * order.get() + digit);
+        let bodies: [Body<'_>; 2] = [&|_, _| append(1), &|_, _| append(2)];
+        let [again, other] = [0, 1].map(|n| {
+            Image::new()
+                .item(0, &[Act::task(bodies[n])])
+                .load(n as u32 + 1)
+        });
+        (1..=2).for_each(|sequence| rig.submit(0, sequence, &again, flag::URGENT));
+        rig.map.slot(1, 1).set_after(&[1, 0]);
+        rig.submit(1, 1, &other, flag::AFTER);
+        rig.run(1, None);
+        assert_eq!(order.get(), 112);
+    });
 }
 
 /// The host answers each finish with the same plan and a new parameter.
