@@ -72,7 +72,7 @@ impl Runner {
         let mut buffers = program.inputs.buffers.iter();
         let host_reads = buffers
             .any(|(storage, effect)| effect.writes && storage.memory.place() == Place::Pinned);
-        let arrivals = core.allocate_zeroed(4, Place::Device)?;
+        let arrivals = core.allocate(4, Place::Device)?;
 
         let built = alone(core, device.context, || {
             let streams = Streams::new(core, device.context, count)?;
@@ -102,7 +102,11 @@ impl Runner {
                     fastest: Duration::MAX,
                 })
             };
-            Ok((shapes.iter().map(build).collect::<Result<_>>()?, streams))
+            let candidates = shapes.iter().map(build).collect::<Result<_>>()?;
+            // This comes last, as the first copy after a load may wait for another runtime's kernel.
+            // SAFETY: it has just been allocated, and no kernel has run.
+            unsafe { arrivals.zero(4) }?;
+            Ok((candidates, streams))
         })?;
         Ok(Self {
             core: Arc::clone(core),

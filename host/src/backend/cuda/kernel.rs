@@ -73,6 +73,12 @@ pub(crate) fn load(ptx: &str) -> Result<CUmodule> {
 
 pub(crate) fn open(ordinal: u32, module: &Module, last_id: u32) -> Result<Opened> {
     let device = Device::get(ordinal)?;
+    // Loading waits for the kernels of other runtimes, so they give way for all of this.
+    let open = || open_on(device, module, last_id);
+    device.memory.turns.errand(open)
+}
+
+fn open_on(device: &'static Device, module: &Module, last_id: u32) -> Result<Opened> {
     let (ptx, threads) = checked_ptx(module)?;
     let hungriest = module.hungriest();
     let shared_bytes = scheduler_bytes(threads) + hungriest.scratch;
@@ -175,32 +181,29 @@ fn functions(device: &Device, module: &Module, ptx: &'static str) -> Result<Func
     {
         return Ok(functions.clone());
     }
-    // Loading waits for the kernels of other runtimes.
-    let functions = device.memory.turns.errand(|| {
-        let loaded = load(ptx)?;
-        let find = |name: &str| {
-            let (mut function, name) = (null_mut(), CString::new(name).expect("it has no NUL"));
-            // SAFETY: the module has just been loaded.
-            unsafe {
-                call!(cuModuleGetFunction(
-                    &raw mut function,
-                    loaded,
-                    name.as_ptr()
-                ))
-            }
-            .map(|()| function)
-        };
-        let mut tasks = TaskUsage::of(module);
-        for (task, index) in tasks.iter_mut().zip(1..) {
-            // SAFETY: as above.
-            [task.registers, task.local_bytes] =
-                unsafe { usage(find(&format!("perennial_task_{index}"))?) }?;
+    let loaded = load(ptx)?;
+    let find = |name: &str| {
+        let (mut function, name) = (null_mut(), CString::new(name).expect("it has no NUL"));
+        // SAFETY: the module has just been loaded.
+        unsafe {
+            call!(cuModuleGetFunction(
+                &raw mut function,
+                loaded,
+                name.as_ptr()
+            ))
         }
-        Ok(Functions {
-            resident: Shared(find("perennial_resident")?),
-            tasks,
-        })
-    })?;
+        .map(|()| function)
+    };
+    let mut tasks = TaskUsage::of(module);
+    for (task, index) in tasks.iter_mut().zip(1..) {
+        // SAFETY: as above.
+        [task.registers, task.local_bytes] =
+            unsafe { usage(find(&format!("perennial_task_{index}"))?) }?;
+    }
+    let functions = Functions {
+        resident: Shared(find("perennial_resident")?),
+        tasks,
+    };
     kernels.push((ptx.as_ptr() as usize, functions.clone()));
     Ok(functions)
 }
