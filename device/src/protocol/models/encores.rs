@@ -1,18 +1,13 @@
 //! Submissions that the workers run again from their seats (rule 12).
 
-use super::image::{Act, Body, Image, Plan};
+use super::image::{Act, BACK, Body, FORTH, Image, Plan};
 use super::rig::Rig;
-use super::{Data, controls, data, until, wait};
+use super::{Data, controls, data, wait};
 use crate::protocol::cue::Name;
-use crate::protocol::lane::Stop;
 use crate::protocol::ring::{Command, Doorbell, flag};
 use crate::sys::model::{self, Half, check};
 use core::cell::OnceCell;
 use perennial_shared::program::{BANK_EPOCH, BANK_PARAMETERS};
-
-/// Counters in a bank.
-const FORTH: u64 = 128;
-const BACK: u64 = 256;
 
 fn count(runs: &Data) {
     runs.set(runs.get() + 1);
@@ -80,24 +75,32 @@ fn loom_block_with_two_items_rules_out_an_encore() {
     }
 }
 
-/// Gives `model` a runtime with one worker, a plan to replay and another. Each appends its own digit to
-/// a number, which is last given to `is_right`.
-fn two_plans(preemptions: usize, model: fn(&Rig, [&Plan<'_>; 2]), is_right: fn(u32) -> bool) {
-    check(preemptions, 0, move || {
-        let (rig, [order]) = (Rig::new(&[0]).resident(), data());
-        let append = |digit: u32| order.set(10 * order.get() + digit);
-        let bodies: [Body<'_>; 2] = [&|_, _| append(1), &|_, _| append(2)];
-        let plans = [0, 1].map(|n| {
-            Image::new()
-                .item(0, &[Act::task(bodies[n])])
-                .load(n as u32 + 1)
+/// Gives `model` a number and two plans, which append the digits 1 and 2 to it.
+fn with_digits(model: impl FnOnce(&Data, [&Plan<'_>; 2])) {
+    let [order] = data();
+    let append = |digit: u32| order.set(10 * order.get() + digit);
+    let bodies: [Body<'_>; 2] = [&|_, _| append(1), &|_, _| append(2)];
+    let plans = [0, 1].map(|n| {
+        Image::new()
+            .item(0, &[Act::task(bodies[n])])
+            .load(n as u32 + 1)
+    });
+    model(&order, plans.each_ref());
+}
+
+/// Runs `model` as the host of one worker, with the plans of `with_digits`. The number that they leave
+/// is given to `is_right`.
+fn two_plans(model: fn(&Rig, [&Plan<'_>; 2]), is_right: fn(u32) -> bool) {
+    check(1, 0, move || {
+        let rig = Rig::new(&[0]).resident();
+        with_digits(|order, plans| {
+            let host = || {
+                model(&rig, plans);
+                assert!(is_right(order.get()), "{}", order.get());
+                rig.ask_to_leave(1);
+            };
+            rig.run(1, Some(&host));
         });
-        let host = || {
-            model(&rig, plans.each_ref());
-            assert!(is_right(order.get()), "{}", order.get());
-            rig.ask_to_leave(1);
-        };
-        rig.run(1, Some(&host));
     });
 }
 
@@ -109,7 +112,7 @@ fn loom_overlap_rules_out_an_encore() {
         (1..=2).for_each(|sequence| rig.submit(1, sequence, again, 0));
         wait(|| rig.is_over(0, 1) && rig.is_over(1, 2));
     };
-    two_plans(1, model, |order| matches!(order, 112 | 121 | 211));
+    two_plans(model, |order| matches!(order, 112 | 121 | 211));
 }
 
 /// The other lane's submission comes and goes while the polls expect an encore.
@@ -121,7 +124,7 @@ fn loom_submission_in_between_rules_out_an_encore() {
             wait(|| rig.is_over(lane, sequence));
         }
     };
-    two_plans(1, model, |order| order == 121);
+    two_plans(model, |order| order == 121);
 }
 
 /// Another plan follows in the same lane.
@@ -132,7 +135,7 @@ fn loom_only_the_same_plan_is_an_encore() {
         rig.submit(0, 2, other, 0);
         wait(|| rig.is_over(0, 2));
     };
-    two_plans(1, model, |order| order == 12);
+    two_plans(model, |order| order == 12);
 }
 
 /// A submission that draws tickets follows an encore, in the same bank.
@@ -145,7 +148,7 @@ fn loom_epoch_goes_on_after_an_encore() {
         wait(|| rig.is_over(0, 3));
         assert_eq!(again.bank.word(BANK_EPOCH).load_relaxed_gpu(), 3);
     };
-    two_plans(1, model, |order| order == 111);
+    two_plans(model, |order| order == 111);
 }
 
 /// One serving cues an urgent encore and then opens the other lane's queue, where the block may draw
@@ -153,19 +156,14 @@ fn loom_epoch_goes_on_after_an_encore() {
 #[test]
 fn loom_draw_takes_a_cued_seat() {
     check(2, 0, || {
-        let (rig, [order]) = (Rig::new(&[0]), data());
-        let append = |digit: u32| order.set(10 * order.get() + digit);
-        let bodies: [Body<'_>; 2] = [&|_, _| append(1), &|_, _| append(2)];
-        let [again, other] = [0, 1].map(|n| {
-            Image::new()
-                .item(0, &[Act::task(bodies[n])])
-                .load(n as u32 + 1)
+        let rig = Rig::new(&[0]);
+        with_digits(|order, [again, other]| {
+            (1..=2).for_each(|sequence| rig.submit(0, sequence, again, flag::URGENT));
+            rig.map.slot(1, 1).set_after(&[1, 0]);
+            rig.submit(1, 1, other, flag::AFTER);
+            rig.run(1, None);
+            assert_eq!(order.get(), 112);
         });
-        (1..=2).for_each(|sequence| rig.submit(0, sequence, &again, flag::URGENT));
-        rig.map.slot(1, 1).set_after(&[1, 0]);
-        rig.submit(1, 1, &other, flag::AFTER);
-        rig.run(1, None);
-        assert_eq!(order.get(), 112);
     });
 }
 
@@ -227,12 +225,7 @@ fn loom_encore_can_be_cancelled() {
             wait(|| rig.is_over(0, 1));
             rig.submit(0, 3, &plan, 0);
             rig.command(0, 2, &plan, 0, Command::Cancel);
-            let stopped = || rig.map.lane(0).stopped() == (2, Stop::Cancelled);
-            if until(|| {
-                stopped()
-                    .then_some(true)
-                    .or(rig.is_over(0, 2).then_some(false))
-            }) {
+            if rig.await_cancel(0, 2) {
                 runs.set(2);
                 rig.command(0, 2, &plan, 0, Command::Release);
             }

@@ -17,6 +17,10 @@ use std::vec::Vec;
 
 const BANK_BYTES: usize = 2048;
 
+/// Counters in a bank.
+pub const FORTH: u64 = 128;
+pub const BACK: u64 = 256;
+
 /// A task.
 pub type Body<'a> = &'a dyn Fn(&Block, &Arguments);
 

@@ -1,8 +1,9 @@
 //! A runtime's memory, and its blocks, which run the whole of the real kernel.
 
 use super::image::{Closures, Plan};
-use super::{Memory, wait};
+use super::{Memory, until, wait};
 use crate::protocol::Map;
+use crate::protocol::lane::Stop;
 use crate::protocol::ring::Command;
 use crate::sys::{self, Exited, model};
 use crate::worker;
@@ -99,6 +100,15 @@ impl Rig {
 
     pub fn is_over(&self, lane: u32, sequence: u64) -> bool {
         self.map.lane(lane).finished() >= sequence
+    }
+
+    /// Waits for a cancel to stop the submission, or to come too late. Returns whether it stopped it.
+    pub fn await_cancel(&self, lane: u32, sequence: u64) -> bool {
+        until(|| {
+            let stopped = self.map.lane(lane).stopped() == (sequence, Stop::Cancelled);
+            let over = self.is_over(lane, sequence);
+            (stopped || over).then_some(stopped)
+        })
     }
 
     pub fn ask_to_leave(&self, launch: u32) {

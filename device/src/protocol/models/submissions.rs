@@ -1,8 +1,8 @@
 //! Submissions through the real kernel: claims, lanes, priorities, cancels, failures and relaunches.
 
-use super::image::{Act, Body, Image};
+use super::image::{Act, BACK, Body, FORTH, Image};
 use super::rig::Rig;
-use super::{Data, Memory, controls, data, until, wait};
+use super::{Data, Memory, controls, data, wait};
 use crate::protocol::lane::Stop;
 use crate::protocol::ring::{Command, Doorbell, flag};
 use crate::sys::model::{self, Half, check};
@@ -10,10 +10,6 @@ use crate::worker::fault::{self, Cause};
 use core::cell::{OnceCell, RefCell};
 use perennial_shared::program::BANK_PARAMETERS;
 use std::vec::Vec;
-
-/// Counters in a bank.
-const FORTH: u64 = 128;
-const BACK: u64 = 256;
 
 /// A,B→C, back to back, on two blocks.
 fn diamond(replays: u32, lacks: Option<Half>) {
@@ -299,9 +295,7 @@ fn loom_cancel_leaves_a_clean_bank() {
         rig.submit(0, 2, &plan, 0);
         let host = || {
             rig.command(0, 1, &plan, 0, Command::Cancel);
-            let stopped = || rig.map.lane(0).stopped() == (1, Stop::Cancelled);
-            let done = until(|| (stopped().then_some(false)).or(rig.is_over(0, 1).then_some(true)));
-            if !done {
+            if rig.await_cancel(0, 1) {
                 assert!(!rig.is_over(0, 1));
                 a.set(2);
                 rig.command(0, 1, &plan, 0, Command::Release);
