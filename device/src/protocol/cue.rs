@@ -4,7 +4,7 @@ use crate::sys::{self, Word};
 use perennial_shared::LANES;
 
 /// Names one submission among those of all lanes. None has the number zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Name(pub u64);
 
 impl Name {

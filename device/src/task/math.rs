@@ -94,8 +94,8 @@ functions! {
     sqrt(x) = float::sqrtf(x), float::sqrt(x);
     /// `a * b + c`, rounded once. The compiler never fuses them by itself.
     fma(a, b, c) = float::fmaf(a, b, c), float::fma(a, b, c);
-    /// `1 / x` to one unit in the last place, in half the time of a division. Unless both `x` and
-    /// the result are normal numbers, it may be zero, infinite or NaN.
+    /// `1 / x` to one unit in the last place, from the GPU's approximate reciprocal. Unless both `x`
+    /// and the result are normal numbers, it may be zero, infinite or NaN.
     recip(x) = float::rough_recipf(x), refine_recip(x, float::rough_recip(x));
     /// The largest integer that is not above `x`.
     floor(x) = float::floorf(x), float::floor(x);
