@@ -42,6 +42,7 @@ impl Module {
         let abi = quote!(::perennial::__private::abi);
         let manifest = quote!(::perennial::__private::manifest);
         let indices: Vec<u32> = (0..).take(tasks.len()).collect();
+        let spliced = indices.len() as u32;
         let kernels = indices
             .iter()
             .map(|index| format_ident!("perennial_task_{index}"));
@@ -73,8 +74,11 @@ impl Module {
                     match index {
                         // SAFETY: the caller readied the visitor for the task at `index`, which is this one.
                         #(#indices => unsafe { visitor.visit::<#tasks>() },)*
-                        // SAFETY: the only other index that the planner writes is that of spliced kernels.
-                        _ => unsafe { visitor.visit::<#abi::Spliced>() },
+                        // SAFETY: the caller readied the visitor for a spliced kernel, which has this index.
+                        #spliced => unsafe { visitor.visit::<#abi::Spliced>() },
+                        // SAFETY: the caller promises that the index is one of those. Saying so spares
+                        // each step a test.
+                        _ => unsafe { ::core::hint::unreachable_unchecked() },
                     }
                 }
             }

@@ -84,10 +84,12 @@ pub struct Track {
 pub struct Return {
     /// Its address.
     pub from: u64,
+    /// What marks the words of this copy.
+    pub tag: u32,
     /// Which mirror.
-    pub mirror: u32,
-    /// Its size, rounded up to a multiple of 16.
-    pub bytes: u32,
+    pub mirror: u16,
+    /// Its size in 4-byte words, rounded up.
+    pub words: u16,
 }
 
 /// The items of one submission in one partition.

@@ -49,8 +49,8 @@ pub struct Link {
     pub recalled: Line,
     /// From the device: how long recent submissions took. A hash of the image's address chooses the word.
     pub times: [u64; TIMES],
-    /// Copies of small buffers. The host and the device take turns, as with the buffers themselves.
-    pub mirrors: [[u8; MIRROR_BYTES]; MIRRORS],
+    /// From the device: small buffers that it returns. Each word has four bytes of one, below a tag.
+    pub mirrors: [[u64; MIRROR_BYTES / 4]; MIRRORS],
     /// From the device: why a task failed.
     pub faults: [Fault; TRACKS],
     /// From the device: the ring of debug prints.

@@ -50,8 +50,10 @@ pub struct QueueEntry {
 /// In the image, a step goes on after this struct with:
 ///
 /// 1. Its arguments.
-/// 2. At [`Offsets::lists`]: its [`Wait`]s, receiving [`Transfer`]s, early [`Patch`]es and late ones.
-/// 3. At [`Offsets::later`]: its sending [`Transfer`]s, its [`Signal`]s, and a [`Trace`] if it is traced.
+/// 2. At [`Offsets::sends`]: its sending [`Transfer`]s and its [`Signal`]s. They are the first list, so that
+///    a task's own code knows where they are.
+/// 3. At [`Offsets::waits`]: its [`Wait`]s, receiving [`Transfer`]s, early [`Patch`]es and late ones.
+/// 4. A [`Trace`], if it is traced.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct Step {
@@ -142,10 +144,10 @@ packed! {
 packed! {
     /// Where in a step its lists are.
     Offsets {
-        /// Those that precede the action.
-        lists: 0 + 16,
-        /// Those that follow it.
-        later: 16 + 16,
+        /// Those that follow the action.
+        sends: 0 + 16,
+        /// Those that precede it.
+        waits: 16 + 16,
     }
 }
 
@@ -195,21 +197,18 @@ pub mod flag {
     /// Before: the previous step sends from shared memory, which this one may overwrite. So a barrier has
     /// to come first, even if there is nothing to wait for.
     pub const SYNC: u32 = 1 << 29;
-    /// After: the next step is chained, and this one has two sends of at most
-    /// [`SHORT`](super::Transfer::SHORT) words each.
+    /// After: the next step is chained, and this one's sends are [short](super::Transfer::SHORT).
     pub const FEW: u32 = 1 << 29;
     /// After, with nothing else in the word: the next step is chained, and only its early patches come
     /// before it.
     pub const PATCHED: u32 = 1 << 27;
     /// After: a `NEXT` follows, and leads to a step of the same task. With nothing else in the word,
-    /// nothing else comes between the two tasks. With `DIRECT` and `FEW`, two short sends from the cache
-    /// and two short receives do.
+    /// nothing else comes between the two tasks. With `DIRECT` and `FEW`, short sends and receives do.
     pub const ROUND: u32 = 1 << 28;
     /// After: the item ends here.
     pub const LAST: u32 = 1 << 30;
-    /// After: the next step has the same task, and all that comes between the two is either signals
-    /// and then waits, or two sends and two receives of at most [`SHORT`](super::Transfer::SHORT) words.
-    /// The receives are then the first two entries after their step's arguments, and the sends the next two.
+    /// After: the next step has the same task, and all that comes between the two is signals and then
+    /// waits. With `FEW`, it is short sends and receives instead.
     pub const DIRECT: u32 = 1 << 31;
 }
 
@@ -347,7 +346,8 @@ pub struct Signal {
     pub unused: u64,
 }
 
-/// Moves words between tagged slots and the stage, or the cache that lies beyond it.
+/// Moves words between tagged slots and the stage, or the cache that lies beyond it. One warp does it, and
+/// the warps take a step's transfers in turn.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct Transfer {
@@ -364,9 +364,13 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// The most words in a *short* transfer. A block of the usual 256 threads moves two such at once, with
-    /// a thread for each word.
-    pub const SHORT: u32 = 128;
+    /// A step's sends, or its receives, are *short* if there are at most [`AT_ONCE`](Self::AT_ONCE), with
+    /// at most this many words each. That is two for each thread of a warp.
+    pub const SHORT: u32 = 64;
+    /// The most words that a warp receives in one trip to memory.
+    pub const LONG: u32 = 256;
+    /// The transfers that a block of the usual 256 threads makes at once.
+    pub const AT_ONCE: u32 = 8;
     /// A loop has so many copies of its slots, and its epochs use them in turn.
     pub const COPIES: u32 = 4;
     /// The bits of `stride` that hold the lead.

@@ -26,6 +26,21 @@ cases! {
         }
     }
 
+    fn long_chains_of_short_nodes_get_a_block_each(backend) {
+        let runtime = runtime(backend);
+        let (cue, mut graph) = (Flags::new(&runtime).cue(), Graph::new());
+        for name in ["first", "second"] {
+            let pair: [_; 2] = stamps(&runtime, 1);
+            for step in 0..20 {
+                let call = stamp(pair[step % 2].read(), pair[1 - step % 2].write(), cue);
+                graph.add(call).name(name).cost(Duration::from_nanos(800));
+            }
+        }
+        let explanation = runtime.plan(&graph).unwrap().explain();
+        let places = ["in item 0", "in item 1"].map(|place| explanation.matches(place).count());
+        assert_eq!(places, [20, 20], "{explanation}");
+    }
+
     fn a_tile_runs_iterations_ahead_of_one_that_it_does_not_read(backend) {
         let runtime = runtime(backend);
         let (mut cue, [a, b]) = (Flags::new(&runtime).cue().waits(1, 1), stamps(&runtime, 2));

@@ -227,11 +227,13 @@ fn solvers_share_blocks_through_every_interruption(backend: Backend) -> Result<(
 
 fn a_pinned_graph_moves_once_it_has_measured_itself(backend: Backend) -> Result<()> {
     let rig = Rig::new(backend)?;
-    let (x, y) = (rig.buffer_from(&[1; 192])?, rig.buffer(192)?);
+    // On a GPU a few such tiles are faster on one block, where nothing is passed.
+    let len = 64 * sized(backend, 3, 48);
+    let (x, y) = (rig.buffer_from(&vec![1; len])?, rig.buffer(len)?);
     let plan = rig.plan_of(|graph| {
         for [from, to] in [[&x, &y], [&y, &x]] {
             let call = relax(
-                from.read(),
+                from.chunks(64).read(),
                 from.chunks(64).halo(1).read(),
                 to.chunks(64).write(),
             );
@@ -248,7 +250,8 @@ fn a_pinned_graph_moves_once_it_has_measured_itself(backend: Backend) -> Result<
         stats.taken(Shortcut::Keeping) != 0 || stats.submissions > 50 && stats.learning == 0
     });
     assert_all(&x, expected);
-    assert!(backend == Backend::Cpu || rig.stats()?.taken(Shortcut::Passing) != 0);
+    let has_passed = rig.stats()?.taken(Shortcut::Passing) != 0;
+    assert!(backend == Backend::Cpu || has_passed, "{}", plan.explain());
     Ok(())
 }
 

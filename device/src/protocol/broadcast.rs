@@ -15,7 +15,7 @@ use perennial_shared::link::DOORBELL_WORDS;
 pub const WORDS: usize = 2 + DOORBELL_WORDS;
 
 /// The cache line of the latest broadcast: the [`WORDS`], and then a word with the broadcast's number and
-/// the epoch.
+/// its bank's last epoch.
 #[derive(Clone, Copy, Debug)]
 pub struct Broadcast(pub(super) Word);
 
@@ -45,11 +45,11 @@ impl Announcement {
         self.0 as u32 >> 24
     }
 
-    /// Whether the other words that were polled belong to this broadcast, and not to the one before.
+    /// Whether `word`, which is number `index` of the [`WORDS`], belongs to this broadcast.
     #[inline(always)]
     #[must_use]
-    pub fn has(self, [_, sequence, bell @ ..]: [u64; WORDS]) -> bool {
-        ring::is_of(sequence, self.number().into()) & ring::is_whole(&bell, self.number().into())
+    pub fn has(self, index: u32, word: u64) -> bool {
+        (index == 0) | ring::is_of(word, self.number().into())
     }
 }
 
@@ -85,29 +85,23 @@ impl Broadcast {
             .store_relaxed_gpu(u64::from(number) << 32 | u64::from(whom));
     }
 
-    /// Begins the broadcast that has just been announced, in this `epoch` of its bank.
+    /// Begins the broadcast that has just been announced, in the epoch after `last` of its bank.
     #[inline(always)]
-    pub fn begin(self, number: u32, epoch: u32) {
-        // Release, GPU scope, for the store below: acquired by `await_epoch`. A release store could not
-        // start until the caller's load of `epoch` had come back, but a separate fence can.
+    pub fn begin(self, number: u32, last: u32) {
+        // Release, GPU scope, for the store below: acquired by `epoch`. A release store could not start
+        // until the caller's load of `last` had come back, but a separate fence can.
         sys::fence_release_gpu();
         self.word(WORDS)
-            .store_relaxed_gpu(u64::from(number) << 32 | u64::from(epoch));
+            .store_relaxed_gpu(u64::from(number) << 32 | u64::from(last));
     }
 
-    /// Waits for broadcast `number`, which has an item for this block, to begin, and gives its epoch. The
-    /// rest of the block may touch the submission's memory after the next barrier.
+    /// The epoch of broadcast `number`, which has an item for this block, if it has begun. The rest of the
+    /// block may then touch the submission's memory, after the next barrier.
     #[inline(always)]
     #[must_use]
-    pub fn await_epoch(self, number: u32) -> u32 {
-        loop {
-            // Acquire, GPU scope: pairs with `begin`.
-            let word = self.word(WORDS).load_acquire_gpu();
-            if Announcement(word).number() == number {
-                return word as u32;
-            }
-            sys::relax();
-            sys::keep_rolled();
-        }
+    pub fn epoch(self, number: u32) -> Option<u32> {
+        // Acquire, GPU scope: pairs with `begin`.
+        let word = self.word(WORDS).load_acquire_gpu();
+        (Announcement(word).number() == number).then_some((word as u32).wrapping_add(1))
     }
 }

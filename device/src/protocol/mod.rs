@@ -99,11 +99,16 @@ impl Map {
             .address()
     }
 
-    /// The address of one of the mirrors.
+    /// Where four bytes of a returned buffer go: number `word` of mirror `index`.
     #[inline(always)]
     #[must_use]
-    pub fn mirror(&self, index: u32) -> u64 {
-        self.0.link + (offset_of!(Link, mirrors) + index as usize % MIRRORS * MIRROR_BYTES) as u64
+    pub fn mirror(&self, index: u32, word: u32) -> wire::Returned {
+        const WORDS: usize = MIRROR_BYTES / 4;
+        let word = index as usize % MIRRORS * WORDS + word as usize % WORDS;
+        wire::Returned(Self::word(
+            self.0.link,
+            offset_of!(Link, mirrors) + 8 * word,
+        ))
     }
 
     /// The running submission of `track`.

@@ -12,6 +12,18 @@ pub struct Pool {
     epoch: u32,
 }
 
+/// What will become of a ticket whose child is not there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prospect {
+    /// Every child has finished, and every item has finished its tiles of the parent. So no task is left
+    /// that could spawn.
+    Drained,
+    /// Its spawner has taken the slot, and is filling it.
+    Coming,
+    /// A task may yet spawn it.
+    Unknown,
+}
+
 impl Pool {
     /// # Safety
     /// `layout` describes a pool that outlives every use of the result, and every user of the pool
@@ -71,7 +83,7 @@ impl Pool {
     /// Says that a child, or one item's share of the parent, has finished.
     #[inline(always)]
     pub fn finish(self) {
-        // Release, GPU scope: acquired by `is_drained`.
+        // Release, GPU scope: acquired by `prospect`.
         self.header(self.epoch).0.add_release_gpu(ONE_FINISHED);
     }
 
@@ -87,14 +99,19 @@ impl Pool {
         })
     }
 
-    /// Whether every child has finished, and all `items` that share the pool have finished their tiles of
-    /// the parent. No task is then left that could spawn.
+    /// What a taker that has found no child number `ticket` has to expect. `items` share the pool.
     #[inline(always)]
     #[must_use]
-    pub fn is_drained(self, items: u32) -> bool {
+    pub fn prospect(self, ticket: u32, items: u32) -> Prospect {
         // Acquire, GPU scope: pairs with `finish`.
         let tally = self.header(self.epoch).0.load_acquire_gpu();
-        (tally >> 32) as u32 == (tally as u32).wrapping_add(items)
+        if (tally >> 32) as u32 == (tally as u32).wrapping_add(items) {
+            Prospect::Drained
+        } else if tally as u32 > ticket {
+            Prospect::Coming
+        } else {
+            Prospect::Unknown
+        }
     }
 
     /// Clears the header that the next epoch will use. One item does it in each epoch.

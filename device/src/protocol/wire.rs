@@ -49,3 +49,23 @@ impl Tagged {
         self.0.reload_relaxed_gpu(unpack(word).0 != epoch, word)
     }
 }
+
+/// A tagged word in pinned memory, which has a part of a buffer that is returned to the host (rule 2).
+#[derive(Clone, Copy, Debug)]
+pub struct Returned(pub(super) Word);
+
+impl Returned {
+    /// For the front block. It orders no other memory.
+    #[inline(always)]
+    pub fn send(self, tag: u32, data: u32) {
+        self.0.store_relaxed_sys(pack(tag, data));
+    }
+
+    /// For the host: the data, if it has come with this `tag`.
+    #[inline]
+    #[must_use]
+    pub fn take(self, tag: u32) -> Option<u32> {
+        let (found, data) = unpack(self.0.load_relaxed_sys());
+        (found == tag).then_some(data)
+    }
+}

@@ -23,6 +23,9 @@ pub use cpu::*;
 pub use ptx::*;
 pub use word::Word;
 
+/// Warps in a block.
+pub const WARPS: u32 = THREADS / WARP;
+
 /// Threads in a block.
 #[inline(always)]
 #[must_use]

@@ -60,9 +60,9 @@ impl Block {
 mod gpu {
     use super::super::block::strided;
     use super::super::float::Format;
-    use super::super::reduce::WARPS;
     use super::super::{math, unroll};
     use super::{Float, Matrix};
+    use crate::sys::WARPS;
     use crate::sys::wide::{mma_bf16, mma_f16};
 
     /// Works out the product for each point of the rectangle, and calls `put` with it on one of the block's

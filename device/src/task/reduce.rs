@@ -4,12 +4,9 @@ use super::block::{length, strided};
 use super::running::InBlock;
 use super::target::Shape;
 use super::{Block, Lane, Target};
-use crate::sys::{self, Common, Partial, WARP};
+use crate::sys::{self, Common, Partial, WARP, WARPS};
 use bytemuck::Pod;
 use core::ops::{Add, Range};
-
-/// Warps in a block.
-pub(super) const WARPS: u32 = sys::THREADS / WARP;
 
 const fn assert_fits<T>() {
     assert!(

@@ -14,7 +14,7 @@ use core::ops::Range;
 fn reduce_own<T: Copy>(
     [first, threads, count]: [u32; 3],
     identity: T,
-    term: impl Fn(u32) -> T,
+    term: impl Fn(usize) -> T,
     combine: &impl Fn(T, T) -> T,
 ) -> T {
     let (mut own, mut done) = (InWarp::new(identity), 0);
@@ -22,9 +22,12 @@ fn reduce_own<T: Copy>(
         ($terms:literal) => {{
             // No load can start before its bounds check, which is a branch. So the terms are first worked
             // out and thrown away, of which the compiler keeps only the checks. The second time needs no
-            // checks, and all its loads are under way together.
-            unroll::<$terms, _>(|k| _ = term(done + first + k as u32 * threads));
-            let terms = unroll::<$terms, _>(|k| term(done + first + k as u32 * threads));
+            // checks, and all its loads are under way together. The two ends go first, as their checks often
+            // imply the others.
+            let term = |k: usize| term((done + first) as usize + k * threads as usize);
+            _ = (term(0), term($terms - 1));
+            unroll::<$terms, _>(|k| _ = term(k));
+            let terms = unroll::<$terms, _>(term);
             unroll::<$terms, _>(|k| own.add(0, terms[k], combine));
             done += $terms * threads;
             sys::keep_rolled();
@@ -39,7 +42,7 @@ fn reduce_own<T: Copy>(
         }
     }
     strided(count - done, first, threads.min(WARP), |n| {
-        own.add(n % threads, term(done + n), combine);
+        own.add(n % threads, term((done + n) as usize), combine);
     });
     own.finish(count.min(threads), combine)
 }
@@ -86,7 +89,7 @@ impl Block {
         );
         let own = |row, first| {
             let columns = columns(row);
-            let term = |n| f(row, columns.start + n as usize);
+            let term = |n| f(row, columns.start + n);
             reduce_own([first, threads, length(&columns)], identity, term, &combine)
         };
         self.in_groups(&out, threads, identity, own, &combine, finish);

@@ -1,9 +1,8 @@
 //! Running totals, which give each index a place of its own in a list.
 
 use super::block::{in_rounds, length};
-use super::reduce::WARPS;
 use super::{Block, Lane};
-use crate::sys::{self, WARP};
+use crate::sys::{self, WARP, WARPS};
 use core::ops::Range;
 
 /// The sum of `value` over a warp's threads up to and including `lane`.

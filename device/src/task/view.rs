@@ -25,9 +25,8 @@ pub(super) fn outside(index: usize, start: u32, end: u32, axis: u32, location: &
 #[inline(always)]
 #[track_caller]
 fn check(index: usize, [start, end]: [u32; 2], axis: u32) {
-    // The range is tested in 32 bits, and the high half by itself, as the compiler can often see that it is
-    // zero.
-    if (index >> 32 != 0) | ((index as u32).wrapping_sub(start) >= end - start) {
+    // From two plain comparisons the compiler can tell that an index between two checked ones needs no check.
+    if (index < start as usize) | (index >= end as usize) {
         outside(index, start, end, axis, Location::caller());
     }
 }

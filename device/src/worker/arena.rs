@@ -44,6 +44,8 @@ pub struct Arena {
     /// blank, and cleared when the block next chooses. Meanwhile every wait watches the board: see
     /// `Turn::wait`.
     pub(super) blank_board: u64,
+    /// See [`stage_address`].
+    pub(super) stage_address: u64,
     /// The words of a broadcast, as an idle worker last polled them.
     pub(super) heard: [u64; broadcast::WORDS],
     pub(super) inbox: Inbox,
@@ -134,6 +136,14 @@ pub(crate) fn stage() -> *mut u32 {
         .cast::<u8>()
         .wrapping_add(offset_of!(Arena, stage))
         .cast()
+}
+
+/// The stage's address as a task would be given it. Working that out at each use would hold two registers
+/// throughout the kernel.
+#[inline(always)]
+pub(super) fn stage_address() -> u64 {
+    // SAFETY: `worker::run` stored it before the first decision, and nothing changes it.
+    unsafe { (*arena()).stage_address }
 }
 
 /// Runs `f` on one thread, with the block's shared memory to itself.

@@ -3,7 +3,7 @@
 //! Between an item's `LOAD` and its `SAVE`, tasks use the cache in place of those parts. Another claim
 //! may take the cache whenever a turn ends, so the item writes back then, and loads again if one has.
 
-use super::arena::{CacheContents, Quad, arena, stage};
+use super::arena::{CacheContents, Quad, arena, stage_address};
 use super::step::StepRef;
 use super::turn;
 use crate::sys;
@@ -78,7 +78,6 @@ pub(super) fn pause() {
 /// cache was last used.
 #[inline(always)]
 unsafe fn copy(list: *const Pieces, loaded: u32) {
-    const WARPS: u32 = sys::THREADS / sys::WARP;
     // SAFETY: the planner gave each piece a place of its own in the cache. Between the `LOAD` and the
     // `SAVE`, no other item writes its part of the buffer, or reads one that this item writes.
     unsafe {
@@ -94,7 +93,7 @@ unsafe fn copy(list: *const Pieces, loaded: u32) {
         let mut index = sys::thread_idx_x() / sys::WARP;
         while index < count {
             let piece = list.add(1).cast::<Piece>().add(index as usize).read();
-            let ends = [address(piece), stage() as u64 + u64::from(piece.cached)];
+            let ends = [address(piece), stage_address() + u64::from(piece.cached)];
             let [from, to] = if loaded == 0 {
                 [ends[1], ends[0]]
             } else {
@@ -106,7 +105,7 @@ unsafe fn copy(list: *const Pieces, loaded: u32) {
             } else {
                 copy_by_warp::<u32>(from, to, words);
             }
-            index += WARPS;
+            index += sys::WARPS;
             sys::keep_rolled();
         }
         sys::sync_threads();

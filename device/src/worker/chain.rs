@@ -7,7 +7,8 @@
 //! | Hop or flag | Between the two steps | Taken in |
 //! |---|---|---|
 //! | `Hop::SAME` | A barrier, and the task is the same | `visit` |
-//! | `DIRECT` | Signals and waits, or two short sends and receives, and the task is the same | `visit` |
+//! | `FEW` | Short sends, and then any of the rest | `visit` |
+//! | `DIRECT` | Signals and waits, or after `FEW` short receives, and the task is the same | `visit` |
 //! | `ROUND` | A `NEXT`, with or without such transfers, and the task is the same | `visit` |
 //! | A task in `Hop::chain` | A barrier, or with `PATCHED` early patches too | `run` |
 //! | Any action in `Hop::chain` | Sends, receives, and a loop's `TEST` and `NEXT` | `follow` |
@@ -24,7 +25,7 @@ use crate::abi::{Arguments, Task, Tasks, Visitor};
 use crate::sys;
 use crate::task::Block;
 use core::hint::cold_path;
-use perennial_shared::program::{Before, ENTRY_BYTES, Frame, Hop, Step, Transfer, action, flag};
+use perennial_shared::program::{Before, ENTRY_BYTES, Frame, Hop, Step, action, flag};
 use perennial_shared::view::View;
 
 /// The state of a run of chained steps: the turn, the frame of the step that ran last, and whether the turn
@@ -66,15 +67,11 @@ impl Chain<'_> {
         if !(self.has_time & next.is_in_excerpt() & (frame.hop.chain() != Hop::UNCHAINED as u32)) {
             return None;
         }
-        let (mut task, has_sent) = (frame.hop.chain() - 1, frame.after.sends() != 0);
-        // SAFETY: the cursor is at the step that has just run, and the excerpt has not moved since.
-        let step = unsafe { StepRef::at(turn.at) };
-        if has_sent {
-            if frame.after.0 & flag::FEW != 0 {
-                step.send_few(frame, turn);
-            } else {
-                step.send(frame, turn);
-            }
+        let mut task = frame.hop.chain() - 1;
+        let has_sent = frame.after.0 != 0;
+        if frame.after.sends() != 0 {
+            // SAFETY: the cursor is at the step that has just run, and the excerpt has not moved since.
+            transfer::send(unsafe { StepRef::at(turn.at) }, frame, turn);
         }
         if task > action::NONE {
             next = self.go_round(next, task)?;
@@ -88,11 +85,9 @@ impl Chain<'_> {
         }
         // SAFETY: the test at the top, or else `go_round`, found `next` in the excerpt.
         let (turn, following) = (&mut *self.turn, unsafe { StepRef::at(next) });
-        let waiting = following.frame();
-        let receives = following.receives(waiting, 0);
         let ready = turn.wait(
             #[inline(always)]
-            |turn| receives.wait(turn),
+            |turn| transfer::receive::<false>(following, following.frame(), turn),
         );
         self.arrive(next, ready).then_some(task)
     }
@@ -169,7 +164,7 @@ pub(super) unsafe fn run<T: Tasks>(mut task: u32, turn: &mut Turn) -> (Frame, bo
             let Frame {
                 before, offsets, ..
             } = following.frame();
-            patch::apply_early(following, before, offsets.lists(), chain.turn.thread);
+            patch::apply_early(following, before, offsets.waits(), chain.turn.thread);
             sys::sync_threads();
             chain.turn.at = next;
             continue;
@@ -189,7 +184,7 @@ impl Visitor for Chain<'_> {
         // A task that both receives and sends has at least two views. Any other is compiled without the
         // code for direct transfers.
         let may_relay = K::ARGUMENTS >= 2 * size_of::<View>();
-        let lists = (size_of::<Step>() + K::ARGUMENTS).next_multiple_of(ENTRY_BYTES) as u32;
+        let sends = (size_of::<Step>() + K::ARGUMENTS).next_multiple_of(ENTRY_BYTES) as u32;
         // The step's address is kept as well as the cursor, so that its first loads wait for no addition.
         let mut address = self.turn.at.address();
         loop {
@@ -212,12 +207,10 @@ impl Visitor for Chain<'_> {
                 block.end();
             }
             let is_early = self.turn.is_early();
-            // These loads come before the barrier, so that they are under way during it. `out` is this
-            // thread's send on a `DIRECT` hop, and is ignored on any other.
+            // These loads come before the barrier, so that they are under way during it. `own` is this
+            // warp's send on a `FEW` hop, and is ignored on any other.
             self.frame = step.frame();
-            // On such a hop, the step's lists are two receives and then two sends.
-            let sends = |i| step.entry::<Transfer>(lists, 2 + i);
-            let (out, bank) = (sends(transfer::half(self.turn.thread)), turn::bank());
+            let (own, bank) = (transfer::own(step, sends, self.turn), turn::bank());
             self.has_time = sys::sync_all(is_early);
 
             let Frame { after, hop, .. } = self.frame;
@@ -234,11 +227,14 @@ impl Visitor for Chain<'_> {
             address = address.wrapping_add(hop.size() as usize);
             // SAFETY: it is read only on a direct hop, which leads to a step in the excerpt.
             let following = unsafe { StepRef::from(address) };
-            let ready = if may_relay & is_direct & (after.sends() != 0) {
-                transfer::send_short(out, sends, bank, self.turn);
+            let ready = if may_relay & self.has_time & (after.0 & flag::FEW != 0) {
+                transfer::send_short(step, self.frame, own, bank, self.turn);
+                // No sends are left for `follow` or the long way to make.
+                self.frame.after.0 = flag::FEW;
+                if !is_direct {
+                    return;
+                }
                 if after.0 & flag::ROUND != 0 {
-                    // If the loop ends here, `follow` sends the same words again. That does no harm, as
-                    // they come from the cache, which a send does not clear.
                     let Some(top) = control::next_in_excerpt(following, self.turn) else {
                         return;
                     };
@@ -249,22 +245,25 @@ impl Visitor for Chain<'_> {
                 let following = unsafe { StepRef::from(address) };
                 self.turn.wait(
                     #[inline(always)]
-                    |turn| transfer::receive_short(|i| following.entry(lists, i), turn),
+                    |turn| transfer::receive::<true>(following, following.frame(), turn),
                 )
+            } else if (after.0 & (flag::DIRECT | flag::ROUND) == 0)
+                | !(self.has_time & next.is_in_excerpt())
+                | !may_relay & (after.0 & flag::FEW != 0)
+            {
+                return;
             } else if is_direct {
                 step.signal(self.frame, self.turn);
                 self.turn.wait(
                     #[inline(always)]
                     |turn| following.await_counters(following.frame(), turn),
                 )
-            } else if self.has_time & (after.0 == flag::ROUND) & next.is_in_excerpt() {
+            } else {
                 let Some(top) = control::next_in_excerpt(following, self.turn) else {
                     return;
                 };
                 (self.turn.at, address) = (top, top.address());
                 continue;
-            } else {
-                return;
             };
             if !self.arrive(next, ready) {
                 return;

@@ -4,7 +4,7 @@
 use super::arena::{Quad, stage};
 use super::step::StepRef;
 use super::turn::{self, Turn};
-use crate::protocol::pool::Pool;
+use crate::protocol::pool::{Pool, Prospect};
 use crate::sys;
 use perennial_shared::view;
 
@@ -14,10 +14,12 @@ pub(super) const TAKEN: u32 = 0;
 pub(super) const DRAINED: u32 = 1;
 /// There is none yet.
 const NOT_YET: u32 = 2;
+/// There is none yet, but it is being spawned.
+const COMING: u32 = 3;
 
 #[inline(always)]
 fn layout(step: StepRef) -> view::Pool {
-    step.entry(step.frame().offsets.lists(), -2)
+    step.entry(step.frame().offsets.sends(), -2)
 }
 
 #[inline(always)]
@@ -61,17 +63,24 @@ pub(super) fn finish(step: StepRef, turn: &Turn) -> u32 {
     }
 }
 
-/// Waits a little for child number `ticket`, and gives [`TAKEN`], [`DRAINED`] or [`NOT_YET`].
+/// Waits a little for child number `ticket`, and gives [`TAKEN`] or [`DRAINED`] unless it has to wait on.
 #[inline(always)]
 pub(super) fn take(step: StepRef, turn: &Turn, ticket: u32) -> u32 {
     if !takes_children(step) {
         return DRAINED;
     }
-    let look = || {
+    let look = |known: u32| {
         let pool = pool(step, turn);
         let Some(payload) = pool.take(ticket) else {
-            let is_drained = pool.is_drained(step.tile_count());
-            return if is_drained { DRAINED } else { NOT_YET };
+            // A child that is coming is polled for twice as often, with no look at the tally between.
+            if known == COMING {
+                return COMING;
+            }
+            return match pool.prospect(ticket, step.tile_count()) {
+                Prospect::Drained => DRAINED,
+                Prospect::Coming => COMING,
+                Prospect::Unknown => NOT_YET,
+            };
         };
         let quads = (layout(step).stride - view::Pool::PAYLOAD as u32) / 16;
         // SAFETY: `Pool::take` acquired the payload, and only this block has its ticket. The host's
@@ -85,8 +94,8 @@ pub(super) fn take(step: StepRef, turn: &Turn, ticket: u32) -> u32 {
     };
     let mut verdict = NOT_YET;
     turn::spin(|| {
-        verdict = sys::decide(look);
-        verdict != NOT_YET
+        verdict = sys::decide(|| look(verdict));
+        verdict < NOT_YET
     });
     verdict
 }

@@ -15,37 +15,26 @@ const URGENT_TICKS: u32 = 1000 * sys::TICKS_PER_US;
 /// The mask of the claims on a block's own partition. Those above are borrowed from the default partition.
 const OWN_PARTITION: u32 = (1 << TRACKS) - 1;
 
+/// Counts the current claim's item as finished, which leaves the claim *spent*. While its queue has a ticket
+/// left for every worker, it stays held in the hope of another, so that many items retire with one atomic.
+#[inline(always)]
+pub(super) fn end_item(arena: &mut Arena) {
+    let (map, index) = (arena.map(), arena.active.claim);
+    let claim = claim(&mut arena.state, index);
+    claim.finished += 1;
+    if claim.left < map.launch().workers {
+        give_up(&map, &mut arena.state, index, End::Whole);
+    }
+}
+
 /// Acts on the `last` news, looks at the board once, and decides what to do. After an idle wait, `awaited`
 /// is what the board has just shown.
 ///
 /// Each mask here has a bit for each claim, which is also a bit for the queue behind that claim.
 #[inline(always)]
 pub(super) fn choose(map: &Map, arena: &mut Arena, last: News, awaited: Notice) -> u32 {
-    if last == News::Started
-        && let Some((index, bell)) = listen::accept(map, &mut arena.state, arena.heard)
-    {
-        arena.state.fair_at = sys::ticks();
-        let decision = arena.hand_over(map, index, true);
-        arena.active.keep_parameters(&bell);
-        listen::await_start(map, &mut arena.state, index);
-        // A board that was not blank may show an abort of the track's last submission, as it was read
-        // before the broadcast was acquired. So it is read again below (rule 4).
-        if awaited.is_blank(map.launch().id) {
-            return decision;
-        }
-    }
     let state = &mut arena.state;
-    // A claim whose item has just ended is *spent*. While its queue has a ticket left for every worker, it
-    // stays held in the hope of another, so that many items retire with one atomic.
-    let mut spent = 0;
-    if last == News::Ended {
-        let claim = claim(state, arena.active.claim);
-        claim.finished += 1;
-        spent = 1 << arena.active.claim;
-        if claim.left < map.launch().workers {
-            retire(map, state, &mut spent);
-        }
-    }
+    let mut spent = u32::from(last == News::Ended) << arena.active.claim & state.held;
     // While the board was blank no ordinary work was kept waiting, so the time that urgent work may take
     // starts again.
     if last == News::Idle || core::mem::take(&mut arena.blank_board) != 0 {

@@ -51,7 +51,7 @@ fn jumps(control: Control, value: u32) -> bool {
 /// loop goes on. It changes nothing, so the long way can make the test again. It ends with a barrier.
 #[inline(always)]
 pub(super) fn goes_on(step: StepRef, turn: &Turn) -> bool {
-    let condition = step.entry(step.frame().offsets.lists(), 0);
+    let condition = step.entry(step.frame().offsets.waits(), 0);
     let value = transfer::peek(condition, turn);
     sys::vote(value.is_some_and(|value| !jumps(step.operands(), value)))
 }

@@ -1,6 +1,6 @@
 //! Places in the excerpt, and how the excerpt moves along an image.
 
-use super::arena::{Quad, arena, stage};
+use super::arena::{Quad, arena, stage_address};
 use super::excerpt::{QUADS, UNREAD};
 use crate::sys;
 use perennial_shared::program::Header;
@@ -15,7 +15,7 @@ use perennial_shared::{EXCERPT_BYTES, STEP_BYTES};
 pub(super) unsafe fn stage_base(image: *const u8, bits: usize, quad: usize) -> u64 {
     // SAFETY: the caller promises that the image is alive, and that its bitmap has this bit.
     let bit = unsafe { image.add(bits + quad / 8).read() } >> (quad % 8) & 1;
-    stage() as u64 & 0u64.wrapping_sub(bit.into())
+    stage_address() & 0u64.wrapping_sub(bit.into())
 }
 
 /// A place in the image, as an offset from the start of the excerpt. A place before the excerpt wraps to a

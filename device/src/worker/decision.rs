@@ -5,10 +5,11 @@
 pub(super) enum News {
     /// Nothing.
     None,
+    /// A worker has decided to be [`IDLE`].
+    Waiting,
     /// An idle worker has seen something on its board.
     Idle,
-    /// A submission has just begun: a worker has heard its broadcast, or the front block has made a quick
-    /// start.
+    /// The front block has just begun a submission with a quick start.
     Started,
     /// The front block has made any copy that the current track needs before it goes on.
     Copied,

@@ -2,109 +2,154 @@
 
 use super::arena::{arena, map};
 use super::decision::News;
+use super::prepared;
 use crate::protocol::Map;
 use crate::protocol::board::Notice;
 use crate::protocol::broadcast::{self, Announcement, WORDS};
 use crate::protocol::ring::{Doorbell, flag};
-use crate::sys;
+use crate::sys::{self, WARP};
 use core::hint::cold_path;
 use perennial_shared::block::{CLAIMS, State};
 
-/// Waits, on the first warp, until a broadcast comes or the board shows something. That warp gets which it
-/// was, and what the board showed, and leaves the broadcast's words in `Arena::heard`. The other warps
-/// return at once, and wait at the next decision's barrier.
+/// Waits until a broadcast has an item for this block, or the board shows something. Says whether the block
+/// can run that item at once. If not, `last` and `notice` are left as what `claim::choose` has to act on.
 #[inline(always)]
-pub(super) fn await_work() -> (News, Notice) {
-    let (map, arena, thread) = (map(), arena(), sys::thread_idx_x());
-    // SAFETY: the state was last written in the decision that led here, and the next decision starts with a
-    // barrier.
-    let (partition, known) = unsafe { ((*arena).state.partition, (*arena).state.broadcasts) };
-    let (mut notice, mut has_heard) = (Notice(0), false);
-    if sys::warp_all(thread < sys::WARP) {
+pub(super) fn await_work(last: &mut News, notice: &mut Notice) -> bool {
+    let (thread, mut has_heard) = (sys::thread_idx_x(), false);
+    if sys::warp_all(thread < WARP) {
+        (has_heard, *notice) = poll(thread);
+    }
+    if sys::warp_all(sys::sync_threads_count(has_heard) == 0) {
+        *last = News::Idle;
+        return false;
+    }
+    // Three warps work side by side: the last makes the claim, the first finds its item, and one between
+    // them waits for the broadcast to begin.
+    let (map, arena) = (map(), arena());
+    // SAFETY: `poll` wrote `heard` before the barrier above. Of the claim's place, `find` writes only the
+    // step, and the waiting warp only the epoch. The last thread writes the rest of the state and `Active`,
+    // and neither that place nor the excerpt. The barrier below ends all three.
+    let is_found = unsafe {
+        let heard = (*arena).heard;
+        let announcement = Announcement(heard[0]);
+        let claim = &raw mut (*arena).state.claims[announcement.track() as usize % CLAIMS];
+        if thread == sys::THREADS - 1 {
+            let bell = accept(&raw mut (*arena).state, heard);
+            (*arena).state.fair_at = sys::ticks();
+            (*arena)
+                .active
+                .begin(&map, announcement.track(), &(*claim).job, true);
+            (*arena).active.keep_parameters(&bell);
+        }
+        if sys::warp_all(thread / WARP == sys::WARPS / 2) {
+            let epoch = await_epoch(&map, announcement, sys::warp_all);
+            if thread == sys::WARPS / 2 * WARP {
+                (*claim).place.epoch = epoch;
+            }
+        }
+        prepared::find(broadcast::unpack(heard).1.plan, claim)
+    };
+    // A board that was not blank may show an abort of the track's last submission, as it was read before
+    // the broadcast was acquired. So the block chooses as after any turn, and reads it again (rule 4).
+    *last = News::None;
+    sys::warp_all(sys::sync_threads_count(is_found & notice.is_blank(map.launch().id)) != 0)
+}
+
+/// The first warp's part of [`await_work`]. Gives whether there is an item, and what the board last showed.
+/// For an item, it leaves the broadcast's words in `Arena::heard`, and puts the claim at its start.
+#[inline(always)]
+fn poll(thread: u32) -> (bool, Notice) {
+    let (map, arena) = (map(), arena());
+    // SAFETY: between the last decision and the caller's barrier, only this warp touches the state and
+    // `heard`. Each thread has its own words of that, and only the first uses what changes in the state.
+    unsafe {
+        let (state, heard) = (&raw mut (*arena).state, &raw mut (*arena).heard);
+        let (partition, rank) = ((*state).partition, (*state).rank);
+        let mut known = sys::uniform(if thread == 0 { (*state).broadcasts } else { 0 });
         // A thread a word, so that the whole broadcast costs one trip to memory.
         let read = |index: u32| map.broadcast().word(index as usize).load_relaxed_gpu();
-        let mut word;
         loop {
-            (notice, word) = (map.board(partition).read(), read(thread));
-            has_heard = (thread == 0) & (Announcement(word).number() != known);
-            if !sys::warp_all(notice.is_blank(map.launch().id) & !has_heard) {
-                break;
+            let (notice, own) = (map.board(partition).read(), read(thread));
+            let halves = [own as u32, (own >> 32) as u32].map(sys::uniform);
+            let first = Announcement(bytemuck::cast(halves));
+            let is_own = (first.number() != known) & first.concerns(partition, rank);
+            let (mut is_whole, mut index) = (is_own, thread);
+            // On the CPU, one thread reads the rest too.
+            while is_own & (index < WORDS as u32) {
+                let word = if index < WARP { own } else { read(index) };
+                (*heard)[index as usize] = word;
+                is_whole &= first.has(index, word);
+                index += WARP;
+            }
+            // Words that were read before they were written are read again in the next round.
+            let is_whole = sys::warp_all(is_whole);
+            if is_whole | !is_own {
+                known = first.number();
+            }
+            if is_whole | !sys::warp_all(notice.is_blank(map.launch().id)) {
+                if thread == 0 {
+                    (*state).broadcasts = known;
+                    if is_whole {
+                        (*state).claims[first.track() as usize % CLAIMS].begin(0);
+                    }
+                }
+                return (is_whole, notice);
             }
             sys::relax();
         }
-        has_heard = !sys::warp_all(!has_heard);
-        // On the CPU, one thread reads the rest too.
-        let mut index = thread;
-        while index < WORDS as u32 {
-            if has_heard && index >= sys::WARP {
-                word = read(index);
-            }
-            // SAFETY: `index` is below `WORDS`, and each thread has its own indices. `heard` is read only
-            // in the next decision, after its barrier.
-            unsafe {
-                (&raw mut (*arena).heard)
-                    .cast::<u64>()
-                    .add(index as usize)
-                    .write(word)
-            };
-            index += sys::WARP;
-        }
     }
-    (if has_heard { News::Started } else { News::Idle }, notice)
 }
 
-/// Notes the number of the broadcast whose words were `heard`. If it has an item for this block, makes a
-/// claim on that, and gives the claim's index and the submission's doorbell. The claim may not run before
-/// [`await_start`].
+/// Holds the claim on this block's item of the broadcast whose words were `heard`, and gives its doorbell.
+///
+/// # Safety
+/// No other thread is touching `state`, but for the claim's place.
 #[inline(always)]
-pub(super) fn accept(
-    map: &Map,
-    state: &mut State,
-    mut heard: [u64; WORDS],
-) -> Option<(u32, Doorbell)> {
-    let announcement = Announcement(heard[0]);
-    state.broadcasts = announcement.number();
-    if !announcement.concerns(state.partition, state.rank) {
-        return None;
+unsafe fn accept(state: *mut State, heard: [u64; WORDS]) -> Doorbell {
+    let (index, (sequence, bell)) = (Announcement(heard[0]).track(), broadcast::unpack(heard));
+    let is_urgent = bell.flags & flag::URGENT != 0;
+    // SAFETY: the caller keeps other threads off these fields.
+    unsafe {
+        (*state).held |= 1 << index;
+        (*state).urgent = (*state).urgent & !(1 << index) | u32::from(is_urgent) << index;
+        let claim = &raw mut (*state).claims[index as usize % CLAIMS];
+        ((*claim).job, (*claim).finished, (*claim).left) = (bell.job(sequence), 0, 0);
     }
-    if !announcement.has(heard) {
-        cold_path();
-        // Some words were read before they were written. Once the broadcast has begun they are all there,
-        // and they stay until this block has retired its item.
-        let _ = map.broadcast().await_epoch(announcement.number());
-        heard = core::array::from_fn(|index| map.broadcast().word(index).load_relaxed_gpu());
-    }
-    let (index, (sequence, bell)) = (announcement.track(), broadcast::unpack(heard));
-    state.held |= 1 << index;
-    state.urgent =
-        state.urgent & !(1 << index) | u32::from(bell.flags & flag::URGENT != 0) << index;
-    let claim = &mut state.claims[index as usize % CLAIMS];
-    (claim.job, claim.finished, claim.left) = (bell.job(sequence), 0, 0);
-    claim.begin(0);
     sys::reset_backoff();
-    Some((index, bell))
+    bell
 }
 
-/// Waits for the broadcast behind claim `index` to begin, and gives the claim its epoch.
+/// Waits for a broadcast to begin, and gives its epoch. `all` says whether something holds for every thread
+/// that waits with this one.
 #[inline(always)]
-pub(super) fn await_start(map: &Map, state: &mut State, index: u32) {
-    state.claims[index as usize % CLAIMS].place.epoch =
-        map.broadcast().await_epoch(state.broadcasts);
+fn await_epoch(map: &Map, announcement: Announcement, all: impl Fn(bool) -> bool) -> u32 {
+    loop {
+        let epoch = map.broadcast().epoch(announcement.number());
+        if all(epoch.is_some()) {
+            return epoch.unwrap_or(0);
+        }
+        sys::relax();
+        sys::keep_rolled();
+    }
 }
 
 /// For a block that is not idle: looks for a new broadcast, and says whether that has given it a claim.
 #[inline(always)]
 pub(super) fn accept_if_announced(map: &Map, state: &mut State) -> bool {
-    let announcement = Announcement(map.broadcast().word(0).load_relaxed_gpu());
-    if announcement.number() == state.broadcasts {
+    let read = |index| map.broadcast().word(index).load_relaxed_gpu();
+    let announcement = Announcement(read(0));
+    let known = core::mem::replace(&mut state.broadcasts, announcement.number());
+    if announcement.number() == known || !announcement.concerns(state.partition, state.rank) {
         return false;
     }
     cold_path();
-    // The other words have not been read. They are given a wrong tag, which makes `accept` read them.
-    let mut heard = [u64::from(!announcement.number()) << 48; WORDS];
-    heard[0] = announcement.0;
-    let claim = accept(map, state, heard);
-    claim
-        .inspect(|(index, _)| await_start(map, state, *index))
-        .is_some()
+    // Once the broadcast has begun its words are all there, and they stay until this block has retired its
+    // item.
+    let epoch = await_epoch(map, announcement, |own| own);
+    // SAFETY: the exclusive borrow shows that no other thread is touching the state.
+    unsafe { accept(state, core::array::from_fn(read)) };
+    let claim = &mut state.claims[announcement.track() as usize % CLAIMS];
+    claim.job.epoch = epoch;
+    claim.begin(0);
+    true
 }

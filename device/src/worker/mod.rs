@@ -81,6 +81,7 @@ pub unsafe fn run<T: Tasks>(launch: Launch) {
         arena.common.resident = 1;
         arena.launch = launch;
         arena.blank_board = 0;
+        arena.stage_address = stage() as u64;
         arena.active.reset();
         arena.excerpt.forget();
         arena.cached = CacheContents::NOTHING;
@@ -95,15 +96,27 @@ pub unsafe fn run<T: Tasks>(launch: Launch) {
     let thread = sys::warp_shuffle_idx(sys::thread_idx_x(), sys::thread_idx_x());
     let (mut last, mut notice) = (News::None, Notice(0));
     loop {
-        // After a quick start the front block has its claim already, and skips the decision.
-        if !(is_front() && front::await_news(&mut last)) {
-            let decision = sys::decide_and_gather(|| consider(last, notice));
+        // After a quick start or a broadcast the block has its claim already, and skips the decision.
+        let has_claim = if is_front() {
+            front::await_news(&mut last)
+        } else {
+            last == News::Waiting && listen::await_work(&mut last, &mut notice)
+        };
+        if !has_claim {
+            let decision = sys::decide_and_gather(|| {
+                // The end of a submission may be waiting for this, so it comes before the call.
+                if (last == News::Ended) & !is_front() {
+                    // SAFETY: the block's other threads stand at a barrier.
+                    claim::end_item(unsafe { &mut *self::arena() });
+                }
+                consider(last, notice)
+            });
             if decision != RUN {
                 (last, notice) = (News::None, Notice(0));
                 if decision == FINISH {
                     last = News::Ended;
                 } else if decision == IDLE {
-                    (last, notice) = listen::await_work();
+                    last = News::Waiting;
                 } else if decision == COPY {
                     last = front::copy();
                 } else if decision == LEAVE {
@@ -117,7 +130,7 @@ pub unsafe fn run<T: Tasks>(launch: Launch) {
                 unsafe { prepared::keep_item() };
             }
         }
-        // SAFETY: `consider` or a quick start has just handed the block a claim, and all its threads come
+        // SAFETY: the block has just been handed a claim, and all its threads come
         // here. The caller promises that every plan was made for `T`.
         (last, notice) = (unsafe { item::run::<T>(thread) }, Notice(0));
     }

@@ -6,7 +6,7 @@ use super::turn::{self, Turn};
 use crate::sys;
 use core::hint::{cold_path, select_unpredictable};
 use perennial_shared::link;
-use perennial_shared::program::{Before, ENTRY_BYTES, Patch, patch};
+use perennial_shared::program::{Before, ENTRY_BYTES, Frame, Patch, flag, patch};
 
 /// Patch number `index` of the step. The early ones come first.
 #[inline(always)]
@@ -68,8 +68,17 @@ pub(super) fn apply_early(step: StepRef, before: Before, lists: u32, thread: u32
 #[inline(always)]
 pub(super) fn apply_late(step: StepRef, turn: &Turn) {
     if sys::is_first() {
-        let (before, offsets, mut value) = (step.frame().before, step.frame().offsets, 0);
-        let entries = (offsets.later() - offsets.lists()) / ENTRY_BYTES as u32;
+        let (
+            Frame {
+                before,
+                offsets,
+                hop,
+                ..
+            },
+            mut value,
+        ) = (step.frame(), 0);
+        let traces = u32::from(before.0 & flag::TRACED != 0);
+        let entries = (hop.size() - offsets.waits()) / ENTRY_BYTES as u32 - traces;
         for index in before.early()..entries - before.waits() - before.receives() {
             let patch @ Patch {
                 kind,
@@ -77,7 +86,7 @@ pub(super) fn apply_late(step: StepRef, turn: &Turn) {
                 small,
                 large,
                 ..
-            } = nth(step, before, offsets.lists(), index);
+            } = nth(step, before, offsets.waits(), index);
             // SAFETY: the planner aims each patch inside its step, and at cells that the step has
             // waited for. The other threads stand at the barrier.
             unsafe {

@@ -66,7 +66,7 @@ impl StepRef {
     /// The tiles of a tiled step.
     #[inline(always)]
     pub fn tiles(self) -> Tiles {
-        self.entry(self.frame().offsets.lists(), -1)
+        self.entry(self.frame().offsets.sends(), -1)
     }
 
     #[inline(always)]

@@ -1,13 +1,12 @@
 //! What a step does around its action: it waits, records its times, and tells others.
 
 use super::step::StepRef;
-use super::transfer::Receives;
 use super::turn::{self, Turn, WAITING};
 use super::{patch, transfer};
 use crate::protocol::counter::{self, Counter};
 use crate::sys::{self, Word};
 use core::hint::cold_path;
-use perennial_shared::program::{Frame, Mark, Signal, Trace, Transfer, Wait, flag};
+use perennial_shared::program::{Frame, Mark, Signal, Trace, Wait, flag};
 
 impl StepRef {
     /// Calls `write`, on the first thread, with the mark of this step in this epoch.
@@ -45,7 +44,7 @@ impl StepRef {
             cold_path();
             self.trace(turn, |mark| mark.arrived = sys::now());
         }
-        patch::apply_early(self, before, offsets.lists(), turn.thread);
+        patch::apply_early(self, before, offsets.waits(), turn.thread);
         let ready = before.waits() | before.receives() == 0
             || turn.wait(
                 #[inline(always)]
@@ -53,7 +52,7 @@ impl StepRef {
                     let mut ready = self.await_counters(frame, turn);
                     if before.receives() != 0 {
                         cold_path();
-                        ready &= self.receives(frame, before.waits()).wait(turn);
+                        ready &= transfer::receive::<false>(self, frame, turn);
                     }
                     ready
                 },
@@ -72,7 +71,7 @@ impl StepRef {
         let (count, mut ready) = (frame.before.waits(), true);
         sys::rounds(count, |first| {
             let i = first + turn.thread;
-            let wait: Wait = self.entry(frame.offsets.lists(), i.min(count - 1) as i32);
+            let wait: Wait = self.entry(frame.offsets.waits(), i.min(count - 1) as i32);
             // SAFETY: the planner reserved a counter at that offset in the bank, which the claim keeps
             // alive.
             let counter = Counter(unsafe { Word::at(turn::bank() + wait.counter) });
@@ -86,13 +85,6 @@ impl StepRef {
         ready
     }
 
-    /// The step's receives, which follow `waits` counters in its lists.
-    #[inline(always)]
-    pub fn receives(self, frame: Frame, waits: u32) -> Receives<impl Fn(u32) -> Transfer> {
-        let nth = move |i: u32| self.entry(frame.offsets.lists(), (waits + i) as i32);
-        Receives::new(frame.before.receives(), nth)
-    }
-
     /// Makes the step's sends, and signals its counters. The caller has passed a barrier since the action's
     /// writes.
     #[inline(always)]
@@ -100,32 +92,16 @@ impl StepRef {
         // Sends go first, or those of a warp that signals would wait for its fence.
         if frame.after.sends() != 0 {
             cold_path();
-            self.send(frame, turn);
+            transfer::send(self, frame, turn);
         }
         self.signal(frame, turn);
-    }
-
-    #[inline(always)]
-    pub fn send(self, Frame { after, offsets, .. }: Frame, turn: &Turn) {
-        transfer::send(
-            after.sends(),
-            |i| self.entry(offsets.later(), i as i32),
-            turn,
-        );
-    }
-
-    /// As [`send`](Self::send), but faster, for a step with [`flag::FEW`].
-    #[inline(always)]
-    pub fn send_few(self, Frame { offsets, .. }: Frame, turn: &Turn) {
-        let nth = |i| self.entry(offsets.later(), i);
-        transfer::send_short(nth(transfer::half(turn.thread)), nth, turn::bank(), turn);
     }
 
     #[inline(always)]
     pub fn signal(self, Frame { after, offsets, .. }: Frame, turn: &Turn) {
         // The last warp signals, so that its fence does not delay the first warp's next wait.
         sys::each_from(sys::THREADS - 1 - turn.thread, after.signals(), |i| {
-            let signal: Signal = self.entry(offsets.later(), (after.sends() + i) as i32);
+            let signal: Signal = self.entry(offsets.sends(), (after.sends() + i) as i32);
             // SAFETY: the planner reserved a counter at that offset in the bank, which the claim keeps
             // alive.
             Counter(unsafe { Word::at(turn::bank() + signal.counter) }).signal();

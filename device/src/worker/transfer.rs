@@ -1,333 +1,229 @@
 //! Moves words between tagged slots and shared memory: a wire's in the stage, a buffer's in the cache.
+//!
+//! The warps take a step's transfers in turn, and the threads of a warp take a transfer's words in turn.
+//! Loads and stores are predicated, so that none waits behind a branch.
 
-use super::arena::stage;
+use super::arena::{Arena, stage};
+use super::step::StepRef;
 use super::turn::{self, Turn};
 use crate::protocol::wire::{self, Tagged};
-use crate::sys::{self, Word};
+use crate::sys::{self, WARP, WARPS, Word};
+use crate::task::unroll;
 use core::hint::select_unpredictable;
+use core::mem::offset_of;
 use perennial_shared::STAGE_BYTES;
-use perennial_shared::program::Transfer;
+use perennial_shared::program::{Frame, Transfer};
 
-/// The offset in the bank of the slot that `word` of the transfer has in this epoch.
-#[inline(always)]
-fn offset(transfer: Transfer, word: u32, epoch: u32) -> u32 {
-    // The arithmetic wraps only for what was read past the end of a list, whose slots are never touched.
-    let copy = (epoch % Transfer::COPIES).wrapping_mul(transfer.stride);
-    transfer.slots.wrapping_add(copy).wrapping_add(8 * word)
-}
+/// Whether a block is large enough to make [short](Transfer::SHORT) transfers with no loop.
+const IS_WIDE: bool = WARPS >= Transfer::AT_ONCE;
 
+/// The slot of a thread's `k`th word, if its first has the slot at `first`.
 #[inline(always)]
-fn slot(bank: u64, offset: u32) -> Tagged {
+fn slot(first: u64, k: usize) -> Tagged {
     // SAFETY: callers access the result only for a word that is in a transfer. The planner reserved its
     // slot in the bank, which the claim keeps alive.
-    Tagged(unsafe { Word::at(bank + u64::from(offset)) })
+    Tagged(unsafe { Word::at(first.wrapping_add(8 * k as u64 * u64::from(WARP))) })
 }
 
-/// The tag and the slot for `word` of a send in this epoch.
+/// The offset in the bank of the slot that `word` of the transfer has for `tag`.
 #[inline(always)]
-fn destination(transfer: Transfer, word: u32, bank: u64, epoch: u32) -> (u32, Tagged) {
-    let tag = epoch.wrapping_add_signed(transfer.lead());
-    let copy = tag % Transfer::COPIES * (transfer.stride & !Transfer::LEAD);
-    (tag, slot(bank, transfer.slots + copy + 8 * word))
+fn offset(transfer: Transfer, word: u32, tag: u32) -> u64 {
+    // The arithmetic wraps only for what was read past the end of a list, whose slots are never touched.
+    let copy = (tag % Transfer::COPIES).wrapping_mul(transfer.stride & !Transfer::LEAD);
+    (transfer.slots.wrapping_add(8 * word).wrapping_add(copy)).into()
 }
 
-/// Which of two short transfers `thread` has a word of.
+/// This warp's entry of the list that starts at offset `list`, which may be past the list's end.
 #[inline(always)]
-pub(super) fn half(thread: u32) -> i32 {
-    (thread / Transfer::SHORT % 2) as i32
+pub(super) fn own(step: StepRef, list: u32, turn: &Turn) -> Transfer {
+    step.entry(list, (turn.thread / WARP) as i32)
 }
 
-/// Shares out the words of two short transfers among the threads, and calls `f` with a transfer, a word of
-/// it, and whether the transfer is that long. `nth` gives transfer 0 or 1. `own` is the one for this
-/// thread's [`half`], which the caller may have loaded ahead.
+/// Calls `f` for this warp's share of the `count` transfers at offset `list`, of which `own` is the first.
+/// All warps make as many calls, so the last may be for a transfer of no words.
 #[inline(always)]
-fn each_short(
-    own: Transfer,
-    nth: impl Fn(i32) -> Transfer,
-    thread: u32,
-    mut f: impl FnMut(Transfer, u32, bool),
+fn each<const IS_SHORT: bool>(
+    (step, list, count): (StepRef, u32, u32),
+    mut own: Transfer,
+    turn: &Turn,
+    mut f: impl FnMut(Transfer),
 ) {
-    sys::rounds(
-        2 * Transfer::SHORT,
+    let (warp, mut first) = (turn.thread / WARP, 0);
+    loop {
+        own.words = select_unpredictable(first + warp < count, own.words, 0);
+        f(own);
+        first += WARPS;
+        if IS_SHORT && IS_WIDE || first >= count {
+            return;
+        }
+        own = step.entry(list, (first + warp).min(count - 1) as i32);
+        sys::keep_rolled();
+    }
+}
+
+/// Calls `f` with the first of each `N` words that this thread has among so many `words`.
+#[inline(always)]
+fn in_batches<const N: usize, const IS_SHORT: bool>(
+    words: u32,
+    turn: &Turn,
+    mut f: impl FnMut(u32),
+) {
+    let mut done = 0;
+    loop {
+        #[allow(clippy::modulo_one, reason = "on the CPU a warp is one thread")]
+        f(done + turn.thread % WARP);
+        done += N as u32 * WARP;
+        if IS_SHORT && N as u32 * WARP >= Transfer::SHORT || sys::warp_all(done >= words) {
+            return;
+        }
+        sys::keep_rolled();
+    }
+}
+
+/// Makes the step's sends, of which it has at least one. The caller has passed a barrier since their words
+/// were written.
+#[inline(always)]
+pub(super) fn send(step: StepRef, frame: Frame, turn: &Turn) {
+    // Past the list, a faster warp may be patching the next step.
+    let index = (turn.thread / WARP).min(frame.after.sends() - 1);
+    let own = step.entry(frame.offsets.sends(), index as i32);
+    send_from::<false>(step, frame, own, turn::bank(), turn);
+}
+
+/// As [`send`], for short sends. The caller has loaded this warp's [`own`] and the `bank` ahead.
+#[inline(always)]
+pub(super) fn send_short(step: StepRef, frame: Frame, own: Transfer, bank: u64, turn: &Turn) {
+    send_from::<true>(step, frame, own, bank, turn);
+}
+
+#[inline(always)]
+fn send_from<const IS_SHORT: bool>(
+    step: StepRef,
+    frame: Frame,
+    own: Transfer,
+    bank: u64,
+    turn: &Turn,
+) {
+    let list = (step, frame.offsets.sends(), frame.after.sends());
+    each::<IS_SHORT>(
+        list,
+        own,
+        turn,
         #[inline(always)]
-        |first| {
-            #[allow(clippy::modulo_one, reason = "on the CPU a block is one thread")]
-            let index = first + thread % sys::THREADS;
-            let is_first = sys::THREADS >= 2 * Transfer::SHORT || first == 0;
-            let transfer = if is_first { own } else { nth(half(index)) };
-            let word = index % Transfer::SHORT;
-            f(
-                transfer,
-                word,
-                (index < 2 * Transfer::SHORT) & (word < transfer.words),
+        |transfer| {
+            let tag = turn.epoch.wrapping_add_signed(transfer.lead());
+            in_batches::<2, IS_SHORT>(
+                transfer.words,
+                turn,
+                #[inline(always)]
+                |first| {
+                    let word = |k: usize| first + k as u32 * WARP;
+                    let data = unroll::<2, _>(|k| take_outgoing(transfer, word(k)));
+                    let slots = bank.wrapping_add(offset(transfer, first, tag));
+                    unroll::<2, _>(|k| {
+                        slot(slots, k).send_if(word(k) < transfer.words, tag, data[k])
+                    });
+                },
             );
         },
     );
 }
 
-/// [`send`] for two short transfers, given as for [`each_short`].
+/// Reads a word that is to be sent, or anything if the transfer is not that long. A word of the stage is
+/// also cleared, so that what the next tile leaves unwritten is sent as zero.
 #[inline(always)]
-pub(super) fn send_short(own: Transfer, nth: impl Fn(i32) -> Transfer, bank: u64, turn: &Turn) {
-    each_short(
-        own,
-        nth,
-        turn.thread,
-        #[inline(always)]
-        |transfer, word, exists| {
-            let data = if exists {
-                read_outgoing(transfer, word)
-            } else {
-                0
-            };
-            let (tag, slot) = destination(transfer, word, bank, turn.epoch);
-            slot.send_if(exists, tag, data);
-        },
+fn take_outgoing(transfer: Transfer, word: u32) -> u32 {
+    const HALF: u32 = STAGE_BYTES as u32 / 4;
+    // The launch's first word, which nothing writes, counted as a send's are.
+    const IDLE: u32 = ((offset_of!(Arena, launch) - offset_of!(Arena, stage)) / 4) as u32 - HALF;
+    let index = select_unpredictable(
+        word < transfer.words,
+        transfer.stage.wrapping_add(word),
+        IDLE,
     );
+    let from = stage().wrapping_add(HALF as usize + index as usize);
+    // SAFETY: the planner gave the transfer its words, and no task is running. In the stage each word
+    // belongs to one transfer, and so to one thread. `IDLE` is in the arena, past the stage.
+    unsafe {
+        let data = from.read();
+        if index < HALF {
+            from.write(0);
+        }
+        data
+    }
 }
 
-/// [`Receives::wait`] for two short transfers.
+/// Waits a little for this warp's share of the step's receives, puts their words in shared memory, and says
+/// whether they came. The caller has to pass a barrier before a task reads them.
 #[inline(always)]
-pub(super) fn receive_short(nth: impl Fn(i32) -> Transfer, turn: &Turn) -> bool {
-    let (epoch, mut ready) = (turn.epoch, true);
-    each_short(
-        nth(half(turn.thread)),
-        &nth,
-        turn.thread,
+pub(super) fn receive<const IS_SHORT: bool>(step: StepRef, frame: Frame, turn: &Turn) -> bool {
+    let waits = if IS_SHORT { 0 } else { frame.before.waits() };
+    let list = frame.offsets.waits() + waits * size_of::<Transfer>() as u32;
+    let (own, mut ready) = (own(step, list, turn), true);
+    each::<IS_SHORT>(
+        (step, list, frame.before.receives()),
+        own,
+        turn,
         #[inline(always)]
-        |transfer, index, exists| {
-            let slot = offset(transfer, index, epoch);
-            ready &= receive([(exists, slot, transfer.stage + index)], epoch);
+        |transfer| {
+            if IS_SHORT || sys::warp_all(transfer.words <= Transfer::SHORT) {
+                ready &= receive_by::<2, true>(transfer, turn);
+            } else {
+                ready &= receive_by::<8, false>(transfer, turn);
+            }
         },
     );
     ready
 }
 
+/// Receives one transfer. Each thread asks for `N` words at once, which costs one trip to memory.
+#[inline(always)]
+fn receive_by<const N: usize, const IS_SHORT: bool>(transfer: Transfer, turn: &Turn) -> bool {
+    let (epoch, mut all_came) = (turn.epoch, true);
+    in_batches::<N, IS_SHORT>(
+        transfer.words,
+        turn,
+        #[inline(always)]
+        |first| {
+            let slots = turn::bank().wrapping_add(offset(transfer, first, epoch));
+            let exists = |k: usize| first + k as u32 * WARP < transfer.words;
+            // A word that does not exist has the right tag from the start, so it is never asked for.
+            let mut words = unroll::<N, _>(|k| wire::pack(epoch ^ u32::from(exists(k)), 0));
+            let came = turn::spin_warp(
+                #[inline(always)]
+                || {
+                    let mut stale = 0;
+                    unroll::<N, _>(|k| {
+                        words[k] = slot(slots, k).refresh(words[k], epoch);
+                        stale |= wire::unpack(words[k]).0 ^ epoch;
+                    });
+                    stale == 0
+                },
+            );
+            let to = stage().wrapping_add(transfer.stage.wrapping_add(first) as usize);
+            unroll::<N, _>(|k| {
+                // Nothing is stored unless the whole warp is ready. The target may hold a word that this block
+                // is still sending to itself, which a stale one must not replace.
+                if came & exists(k) {
+                    // SAFETY: the planner gave the transfer this word of the stage or the cache, and only this
+                    // thread receives it. No task runs until after the caller's barrier.
+                    unsafe { to.add(k * WARP as usize).write(wire::unpack(words[k]).1) };
+                }
+            });
+            all_came &= came;
+        },
+    );
+    all_came
+}
+
 /// Waits a little for the first word of a transfer, on every thread, and leaves the stage as it is.
 #[inline(always)]
 pub(super) fn peek(transfer: Transfer, &Turn { epoch, .. }: &Turn) -> Option<u32> {
-    let (slot, mut data) = (slot(turn::bank(), offset(transfer, 0, epoch)), 0);
+    let (slot, mut data) = (slot(turn::bank() + offset(transfer, 0, epoch), 0), 0);
     let has_come = turn::spin_warp(|| {
         let tag;
         (tag, data) = wire::unpack(slot.read());
         tag == epoch
     });
     has_come.then_some(data)
-}
-
-/// Transfers `2 * index` and `2 * index + 1` of the `count` that `nth` gives, and the words in the longer.
-/// One that is past the count has no words.
-#[inline(always)]
-fn pair(index: u32, count: u32, nth: &impl Fn(u32) -> Transfer) -> ([Transfer; 2], u32) {
-    let (mut one, mut other) = (
-        nth(if index == 0 {
-            0
-        } else {
-            (2 * index).min(count - 1)
-        }),
-        nth((2 * index + 1).min(count.wrapping_sub(1))),
-    );
-    if 2 * index >= count {
-        one.words = 0;
-    }
-    if 2 * index + 1 >= count {
-        other.words = 0;
-    }
-    ([one, other], one.words.max(other.words))
-}
-
-/// Writes the body out for each number below `$count`, which is at most 8. The compiler might not unroll a
-/// loop, or inline a closure that is called from several places, and the arrays that it indexes would then
-/// be in local memory.
-macro_rules! unrolled {
-    ($k:ident < $count:expr, $body:block) => {
-        unrolled!(@ $k, $count, $body, 0 1 2 3 4 5 6 7)
-    };
-    (@ $k:ident, $count:expr, $body:block, $($n:literal)*) => {{
-        const { assert!($count <= 8) };
-        $(
-            let $k: usize = $n;
-            if $k < $count $body
-        )*
-    }};
-}
-
-/// The receives of a step.
-pub(super) struct Receives<F> {
-    count: u32,
-    nth: F,
-    /// The first pair, and the words of the longer.
-    first: ([Transfer; 2], u32),
-}
-
-/// A word to receive: whether there is one, its slot as an offset in the bank, and its index in the stage.
-type Awaited = (bool, u32, u32);
-
-impl<F: Fn(u32) -> Transfer> Receives<F> {
-    #[inline(always)]
-    pub fn new(count: u32, nth: F) -> Self {
-        let first = pair(0, count, &nth);
-        Self { count, nth, first }
-    }
-
-    /// Waits a little for this thread's words, puts them in shared memory, and says whether they came. The
-    /// caller has to pass a barrier before a task reads them.
-    #[inline(always)]
-    pub fn wait(&self, &Turn { epoch, thread, .. }: &Turn) -> bool {
-        let (count, (first, longer)) = (self.count, self.first);
-        // This adds zero, but the compiler cannot know. Without it, what is derived from `thread` would be
-        // worked out once for the whole kernel, and take registers from every task.
-        let thread = thread + (longer >> 31);
-        if (count <= 2) & (longer <= sys::THREADS) {
-            let word = |one: Transfer| {
-                let slot = offset(one, thread, epoch);
-                (thread < one.words, slot, one.stage.wrapping_add(thread))
-            };
-            return receive(first.map(word), epoch);
-        }
-        // The words of four transfers are numbered in one run, and dealt out to the threads.
-        let mut ready = true;
-        sys::serially(
-            count.div_ceil(4),
-            #[inline(always)]
-            |index| {
-                let [[a, b], [c, d]] = [0, 1].map(|k| pair(2 * index + k, count, &self.nth).0);
-                let firsts = [0, a.words, a.words + b.words, a.words + b.words + c.words];
-                let total = firsts[3] + d.words;
-                let origin = |one: Transfer, first: u32| {
-                    (
-                        offset(one, 0, epoch).wrapping_sub(8 * first),
-                        one.stage.wrapping_sub(first),
-                    )
-                };
-                let origins = [
-                    origin(a, 0),
-                    origin(b, firsts[1]),
-                    origin(c, firsts[2]),
-                    origin(d, firsts[3]),
-                ];
-                let word = |number: u32| {
-                    let mut from = origins[0];
-                    unrolled!(k < 4, {
-                        from = select_unpredictable(number >= firsts[k], origins[k], from);
-                    });
-                    (
-                        number < total,
-                        from.0.wrapping_add(8 * number),
-                        from.1.wrapping_add(number),
-                    )
-                };
-                if total <= sys::THREADS {
-                    ready &= receive_from::<1>(thread, &word, epoch);
-                } else if total <= 4 * sys::THREADS {
-                    ready &= receive_from::<4>(thread, &word, epoch);
-                } else {
-                    sys::rounds(total.div_ceil(8), |round| {
-                        ready &= receive_from::<8>(8 * round + thread, &word, epoch);
-                    });
-                }
-            },
-        );
-        ready
-    }
-}
-
-/// [`receive`] for the words numbered `first`, `first + THREADS` and so on, `N` in all. `word` gives each
-/// by its number.
-#[inline(always)]
-fn receive_from<const N: usize>(first: u32, word: &impl Fn(u32) -> Awaited, epoch: u32) -> bool {
-    let mut awaited = [(false, 0, 0); N];
-    unrolled!(k < N, {
-        awaited[k] = word(first + k as u32 * sys::THREADS);
-    });
-    receive(awaited, epoch)
-}
-
-/// Asks for `N` words at once, which costs one trip to memory, and says whether this warp's all came.
-#[inline(always)]
-fn receive<const N: usize>(awaited: [Awaited; N], epoch: u32) -> bool {
-    let (bank, mut words) = (turn::bank(), [0; N]);
-    // A word that does not exist has the right tag from the start, so it is never asked for.
-    unrolled!(k < N, {
-        words[k] = wire::pack(epoch ^ u32::from(awaited[k].0), 0);
-    });
-    let ready = turn::spin_warp(
-        #[inline(always)]
-        || {
-            let mut stale = 0;
-            unrolled!(k < N, {
-                words[k] = slot(bank, awaited[k].1).refresh(words[k], epoch);
-                stale |= wire::unpack(words[k]).0 ^ epoch;
-            });
-            stale == 0
-        },
-    );
-    unrolled!(k < N, {
-        // Nothing is stored unless the whole warp is ready. The target may hold a word that this block is
-        // still sending to itself, which a stale one must not replace.
-        if let (true, _, index) = awaited[k]
-            && ready
-        {
-            // SAFETY: the planner gave the transfer this word of the stage or the cache, and only this
-            // thread receives it. No task runs until after the caller's barrier.
-            unsafe { stage().add(index as usize).write(wire::unpack(words[k]).1) };
-        }
-    });
-    ready
-}
-
-/// Sends this thread's words of the `count` transfers that `nth` gives. The caller has passed a barrier
-/// since they were written.
-#[inline(always)]
-pub(super) fn send(count: u32, nth: impl Fn(u32) -> Transfer, turn: &Turn) {
-    sys::serially(
-        count.div_ceil(2),
-        #[inline(always)]
-        |index| {
-            let (pair, longer) = pair(index, count, &nth);
-            send_pair(pair, longer, turn);
-        },
-    );
-}
-
-/// Sends two transfers, each of at most `longer` words. The stores are predicated, so that neither waits
-/// behind a branch.
-#[inline(always)]
-fn send_pair(pair: [Transfer; 2], longer: u32, &Turn { epoch, thread, .. }: &Turn) {
-    let bank = turn::bank();
-    sys::rounds(
-        longer,
-        #[inline(always)]
-        |first| {
-            let word = first + thread;
-            let exists = pair.map(|transfer| word < transfer.words);
-            let data = [0, 1].map(|k| {
-                if exists[k] {
-                    read_outgoing(pair[k], word)
-                } else {
-                    0
-                }
-            });
-            unrolled!(k < 2, {
-                let (tag, slot) = destination(pair[k], word, bank, epoch);
-                slot.send_if(exists[k], tag, data[k]);
-            });
-        },
-    );
-}
-
-/// Reads a word that is to be sent. A word of the stage is also cleared, so that what the next tile leaves
-/// unwritten is sent as zero.
-#[inline(always)]
-fn read_outgoing(transfer: Transfer, word: u32) -> u32 {
-    const HALF: usize = STAGE_BYTES / 4;
-    let from = stage().wrapping_add(HALF + (transfer.stage + word) as usize);
-    // SAFETY: the planner gave the transfer these words, and no task is running. In the stage each
-    // word belongs to one transfer, and so to one thread.
-    unsafe {
-        let data = from.read();
-        if (transfer.stage as usize) < HALF {
-            from.write(0);
-        }
-        data
-    }
 }

@@ -53,10 +53,16 @@ pub fn run<W: Weight>(
         let (graph, mut expected) = (graph(tiles), None);
         if tiles <= blocks {
             let plan = runtime.plan(&graph)?;
-            let (time, logits) = measure(&mut || {
+            let run = &mut || {
                 let start = Instant::now();
                 plan.submit()?.wait().map(|()| start.elapsed())
-            })?;
+            };
+            // A plan's first submissions try other schedules, which are not what it goes on to run.
+            measure(run)?;
+            while runtime.stats()?.learning != 0 {
+                run()?;
+            }
+            let (time, logits) = measure(run)?;
             rows.push(("perennial".to_owned(), tiles, time));
             expected = Some(logits);
         }

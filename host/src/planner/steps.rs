@@ -34,22 +34,24 @@ impl Program {
     pub fn step(&self, start: usize) -> Option<Decoded> {
         let step: Step = self.read(start)?;
         let (before, after, offsets) = (step.frame.before, step.frame.after, step.frame.offsets);
-        let entries = offsets.later().checked_sub(offsets.lists())? / ENTRY_BYTES as u32;
-        let late = entries.checked_sub(before.waits() + before.receives() + before.early())?;
-        let (at, size) = (
-            &mut (start + offsets.lists() as usize),
+        let (size, traces) = (
             step.frame.hop.size() as usize,
+            u32::from(after.0 & flag::TRACED != 0),
         );
+        let entries = step.frame.hop.size().checked_sub(offsets.waits())? / ENTRY_BYTES as u32;
+        let late =
+            entries.checked_sub(before.waits() + before.receives() + before.early() + traces)?;
+        let at = &mut (start + offsets.sends() as usize);
         let decoded = Decoded {
             step,
+            sends: self.list(at, after.sends())?,
+            signals: self.list(at, after.signals())?,
             waits: self.list(at, before.waits())?,
             receives: self.list(at, before.receives())?,
             patches: self.list(at, before.early() + late)?,
-            sends: self.list(at, after.sends())?,
-            signals: self.list(at, after.signals())?,
-            traces: self.list(at, (after.0 & flag::TRACED != 0).into())?,
+            traces: self.list(at, traces)?,
         };
-        let is_whole = offsets.lists() as usize >= size_of::<Step>()
+        let is_whole = offsets.sends() as usize >= size_of::<Step>()
             && (late != 0) == (before.0 & flag::LATE != 0)
             && *at == start + size;
         (is_whole && size <= STEP_BYTES && size.is_multiple_of(ENTRY_BYTES)).then_some(decoded)

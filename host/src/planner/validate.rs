@@ -257,7 +257,7 @@ impl Checker<'_> {
         let [start, arguments, lists, end] = [
             0,
             size_of::<Step>() as u32,
-            frame.offsets.lists(),
+            frame.offsets.sends(),
             frame.hop.size(),
         ]
         .map(|offset| (self.at + offset as usize) / 16);
@@ -276,7 +276,7 @@ impl Checker<'_> {
         let counts: Pieces = self.arguments()?;
         let mut at = self.at + size_of::<Step>() + size_of::<Pieces>();
         let pieces = self.program.list::<Piece>(&mut at, counts.count);
-        let is_whole = at == self.at + frame.offsets.lists() as usize
+        let is_whole = at == self.at + frame.offsets.sends() as usize
             && [counts.written, counts.changing, counts.count].is_sorted();
         let pieces = pieces.filter(|_| is_whole);
         for piece in pieces.ok_or("the pieces are miscounted")? {
@@ -294,7 +294,7 @@ impl Checker<'_> {
 
     /// Checks the pool of a step that runs children. Until it is patched, its address is an offset.
     fn pool(&self, frame: Frame) -> Checked {
-        let at = (frame.offsets.lists() as usize).checked_sub(size_of::<(Pool, Tiles)>());
+        let at = (frame.offsets.sends() as usize).checked_sub(size_of::<(Pool, Tiles)>());
         let pool: Option<Pool> = at.and_then(|at| self.program.read(self.at + at));
         let pool = pool.ok_or("a step that runs children has no pool")?;
         self.in_bank(pool.address, pool.bytes(), 16).map(drop)
@@ -493,9 +493,9 @@ mod tests {
                 + [
                     0,
                     size_of::<Step>() as u32,
-                    offsets.lists(),
-                    offsets.later(),
-                    offsets.lists() - size_of::<(Pool, Tiles)>() as u32,
+                    offsets.waits(),
+                    offsets.sends(),
+                    offsets.sends() - size_of::<(Pool, Tiles)>() as u32,
                 ][part] as usize
                 + field;
             let word = program.read::<u32>(at).unwrap() + more;

@@ -140,11 +140,6 @@ impl Core {
             && self.switches.is_on(Shortcut::SmallTransfers)
     }
 
-    fn fill_mirror(&self, storage: &Arc<Storage>, data: &[u8], is_new: bool) -> bool {
-        let ledger = &mut *self.lock();
-        ledger.mirrors.fill(storage, data, is_new, &ledger.flight)
-    }
-
     /// Copies the bytes of `storage` from `start` on, which are in it, to `out`.
     pub fn download(&self, storage: &Arc<Storage>, start: usize, out: &mut [u8]) -> Result<()> {
         let _held = self.take_turn([(&**storage, Hold::Read)])?;
@@ -162,7 +157,7 @@ impl Core {
             let all = &mut [0; MIRROR_BYTES][..storage.bytes];
             // SAFETY: that is the buffer's size, and the hold keeps writers out.
             unsafe { storage.memory.read(address, all) }?;
-            self.fill_mirror(storage, all, false);
+            self.lock().mirrors.fill(storage, all, false);
             out.copy_from_slice(&all[start..][..out.len()]);
         }
         Ok(())
@@ -181,7 +176,8 @@ impl Core {
                 self.read(storage, 0, &mut patched)?;
                 patched[start..][..data.len()].copy_from_slice(data);
             }
-            if self.fill_mirror(storage, if is_whole { data } else { &patched }, true) {
+            let all = if is_whole { data } else { &patched };
+            if self.lock().mirrors.fill(storage, all, true) {
                 return Ok(());
             }
         }

@@ -33,8 +33,6 @@ pub(super) struct Booking {
     pub serial: u64,
     /// Which of its plan's banks it uses. Every image of the plan counts as having the same ones.
     pub bank: u8,
-    /// A bit for each mirror that it writes.
-    pub returns: u8,
     pub command: Command,
     /// Whether its failure, and what follows from that, has been recorded.
     pub is_settled: bool,

@@ -1,12 +1,11 @@
 //! The host's copies of small buffers, through which uploads and downloads travel with submissions
 //! (rule 2 of the protocol).
 //!
-//! An upload only fills the buffer's *mirror*, in pinned memory. Each submission that uses the buffer then
-//! carries the data in its parcel, until one is known to have delivered it. A download is served from the
-//! mirror if that is current, and else teaches it to ask for the buffer back next time.
+//! An upload only fills the buffer's *mirror*. Each submission that uses the buffer then carries the data in
+//! its parcel, until one is known to have delivered it. A download is served from the mirror if that is
+//! current, and else teaches it to ask for the buffer back next time.
 
 use super::booking::{Booking, Name};
-use super::flight::Flight;
 use crate::data::Storage;
 use perennial_device::protocol::Map;
 use perennial_device::protocol::ring::flag;
@@ -17,6 +16,9 @@ use std::sync::{Arc, Weak};
 
 /// Submissions after which a mirror that the host has not used is given up, so that they need not look at it.
 const LIFE: u32 = 1024;
+/// Looks at a returned word that has not come, before the buffer is copied from the device instead. Such a
+/// word is less than a microsecond behind the end of its submission.
+const TRIES: u32 = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -26,7 +28,9 @@ enum State {
     Unsent { is_again: bool },
     /// The same, but this submission will deliver it, even if it is cancelled.
     Sent(Name),
-    /// Both are the same, once the buffer's writers have ended.
+    /// The buffer's last writer returns it, in words with this tag.
+    Returned(u32),
+    /// Both are the same.
     Current,
 }
 
@@ -35,6 +39,8 @@ struct Mirror {
     buffer: u64,
     address: u64,
     bytes: usize,
+    /// Whole rows, as the buffer's allocation is.
+    rows: Vec<[u8; ROW_BYTES]>,
     state: State,
     /// Submissions that have written the buffer since the last download, and between the last two. When
     /// the first comes to equal the second, the buffer is returned.
@@ -48,9 +54,25 @@ pub(super) struct Mirrors {
     slots: [Option<Mirror>; MIRRORS],
     /// A bit for each slot that is in use.
     used: u8,
+    /// The tag of the last buffer that was to be returned.
+    tag: u32,
 }
 
 impl Mirror {
+    fn data(&mut self) -> &mut [u8] {
+        &mut self.rows.as_flattened_mut()[..self.bytes]
+    }
+
+    /// Fills it from the words that the device has returned to mirror `index`, if they all have `tag`.
+    fn take_returned(&mut self, map: &Map, index: u32, tag: u32) -> Option<()> {
+        let words = self.rows.as_flattened_mut().as_chunks_mut().0;
+        for (bytes, word) in words.iter_mut().zip(0..self.bytes.div_ceil(4) as u32) {
+            let data = (0..TRIES).find_map(|_| map.mirror(index, word).take(tag))?;
+            *bytes = data.to_le_bytes();
+        }
+        Some(())
+    }
+
     fn is_newer(&self, map: &Map) -> bool {
         match self.state {
             State::Sent((track, sequence)) => map.track(track).finished() < sequence,
@@ -77,6 +99,7 @@ impl Mirrors {
             map,
             slots: Default::default(),
             used: 0,
+            tag: 0,
         }
     }
 
@@ -91,13 +114,6 @@ impl Mirrors {
         self.slots.iter().position(has)
     }
 
-    fn data(&mut self, index: usize, bytes: usize) -> &mut [u8] {
-        // SAFETY: the link has this mirror, and the ledger's lock keeps other threads out. The device
-        // writes it only for a submission that writes its buffer. Callers hold the buffer, or have found
-        // that the mirror is the newer, so none is in flight.
-        unsafe { std::slice::from_raw_parts_mut(self.map.mirror(index as u32) as *mut u8, bytes) }
-    }
-
     /// Copies a part of `buffer`, which the caller holds, from its mirror. Says whether there is a current one.
     pub fn read(&mut self, buffer: u64, start: usize, out: &mut [u8]) -> bool {
         let Some(index) = self.find(buffer) else {
@@ -108,27 +124,25 @@ impl Mirrors {
             mirror.writers = [0, mirror.writers[0]];
         }
         mirror.age = 0;
+        if let State::Returned(tag) = mirror.state {
+            let taken = mirror.take_returned(&self.map, index as u32, tag);
+            mirror.state = taken.map_or(State::Stale, |()| State::Current);
+        }
         let is_current = mirror.state != State::Stale;
         if is_current {
-            out.copy_from_slice(&self.data(index, start + out.len())[start..]);
+            out.copy_from_slice(&mirror.data()[start..][..out.len()]);
         }
         is_current
     }
 
     /// Puts all the `data` of `storage`, which the caller holds, in a mirror, and says whether it could.
     /// The data `is_new` unless it came from the device.
-    pub fn fill(
-        &mut self,
-        storage: &Arc<Storage>,
-        data: &[u8],
-        is_new: bool,
-        flight: &Flight,
-    ) -> bool {
+    pub fn fill(&mut self, storage: &Arc<Storage>, data: &[u8], is_new: bool) -> bool {
         // Relaxed: whoever sets it takes the lock next, and removes the mirror.
         if storage.is_exposed.load(Ordering::Relaxed) {
             return false;
         }
-        let Some(index) = self.find(storage.id).or_else(|| self.vacate(flight)) else {
+        let Some(index) = self.find(storage.id).or_else(|| self.vacate()) else {
             return false;
         };
         self.used |= 1 << index;
@@ -137,6 +151,7 @@ impl Mirrors {
             buffer: storage.id,
             address: storage.memory.address(),
             bytes: storage.bytes,
+            rows: vec![[0; ROW_BYTES]; storage.bytes.div_ceil(ROW_BYTES)],
             state: State::Stale,
             writers: [0, (!is_new).into()],
             age: 0,
@@ -151,18 +166,13 @@ impl Mirrors {
         } else {
             State::Current
         };
-        self.data(index, data.len()).copy_from_slice(data);
+        mirror.data().copy_from_slice(data);
         true
     }
 
     /// Gives an empty slot, for which it gives up the oldest mirror that it can, if it must.
-    fn vacate(&mut self, flight: &Flight) -> Option<usize> {
-        // The mirrors that a submission in flight may yet write.
-        let busy = flight
-            .bookings()
-            .fold(0, |busy, booking| busy | booking.returns);
+    fn vacate(&mut self) -> Option<usize> {
         let age = |index: usize| match &self.slots[index] {
-            _ if busy >> index & 1 != 0 => None,
             Some(mirror) if mirror.storage.strong_count() > 0 => {
                 (!mirror.is_newer(&self.map)).then_some(mirror.age)
             }
@@ -178,11 +188,8 @@ impl Mirrors {
     /// The data of `buffer`, if the device may not have it yet.
     pub fn unsent(&mut self, buffer: u64) -> Option<Vec<u8>> {
         let index = self.find(buffer)?;
-        let mirror = self.slots[index]
-            .as_ref()
-            .filter(|mirror| mirror.is_newer(&self.map))?;
-        let bytes = mirror.bytes;
-        Some(self.data(index, bytes).to_vec())
+        let mirror = self.slots[index].as_mut()?;
+        mirror.is_newer(&self.map).then(|| mirror.data().to_vec())
     }
 
     /// Gives up the mirror of `buffer`, whose data the device has.
@@ -219,18 +226,18 @@ impl Mirrors {
             };
             rows += 1;
         };
-        let mut returns = [Return::default(); MIRRORS];
+        let (mut returns, mut returned) = ([Return::default(); MIRRORS], 0);
         for (slot, index) in self.slots.iter_mut().zip(0..) {
             let Some(mirror) = slot else { continue };
             if let Some([delivers, is_returned]) = mirror.duties(&map, booking) {
                 if delivers {
                     let is_again = mirror.state != State::Unsent { is_again: false };
-                    // A buffer's allocation is a whole number of rows.
-                    for at in (0..mirror.bytes as u64).step_by(ROW_BYTES) {
-                        // SAFETY: so is a mirror, which the device does not write while it is the newer.
-                        let data =
-                            unsafe { ((map.mirror(index) + at) as *const [u8; ROW_BYTES]).read() };
-                        put(mirror.address + at, is_again, data);
+                    for (&data, to) in mirror
+                        .rows
+                        .iter()
+                        .zip((mirror.address..).step_by(ROW_BYTES))
+                    {
+                        put(to, is_again, data);
                     }
                     delivered += 1;
                     mirror.state = match is_first {
@@ -240,19 +247,18 @@ impl Mirrors {
                 }
                 if booking.writes(mirror.buffer) == Some(true) {
                     mirror.writers[0] = mirror.writers[0].saturating_add(1).min(LIFE);
-                    mirror.state = if is_returned {
-                        State::Current
-                    } else {
-                        State::Stale
-                    };
+                    mirror.state = State::Stale;
                 }
                 if is_returned {
-                    returns[booking.returns.count_ones() as usize] = Return {
+                    self.tag = self.tag.wrapping_add(1);
+                    mirror.state = State::Returned(self.tag);
+                    returns[returned] = Return {
                         from: mirror.address,
+                        tag: self.tag,
                         mirror: index,
-                        bytes: mirror.bytes.next_multiple_of(16) as u32,
+                        words: mirror.bytes.div_ceil(4) as u16,
                     };
-                    booking.returns |= 1 << index;
+                    returned += 1;
                 }
             }
             mirror.age = LIFE.min(mirror.age + 1);
@@ -261,17 +267,52 @@ impl Mirrors {
                 (*slot, self.used) = (None, self.used & !(1 << index));
             }
         }
-        if booking.returns != 0 {
+        if returned != 0 {
             put(
                 map.returns(booking.track.into()),
                 false,
                 bytemuck::cast(returns),
             );
-            booking.bell.flags = booking.bell.flags & !flag::LIGHT | flag::RETURNS;
+            booking.bell.flags |= flag::RETURNS;
         }
         if rows != 0 {
             booking.bell.parameters[2] = rows as u64;
         }
-        delivered + booking.returns.count_ones()
+        delivered + returned as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use bytemuck::Zeroable;
+    use perennial_shared::hub::Launch;
+    use perennial_shared::link::Link;
+
+    #[test]
+    fn a_returned_buffer_is_taken_only_if_every_word_has_its_tag() {
+        let mut link = vec![0u64; size_of::<Link>() / 8];
+        let launch = Launch {
+            link: link.as_mut_ptr() as u64,
+            ..Launch::zeroed()
+        };
+        // SAFETY: only the link is used, and it outlives the map.
+        let map = unsafe { Map::new(launch) };
+        let mut mirror = Mirror {
+            storage: Weak::new(),
+            buffer: 1,
+            address: 0,
+            bytes: 5,
+            rows: vec![[0; ROW_BYTES]],
+            state: State::Returned(7),
+            writers: [0; 2],
+            age: 0,
+        };
+        map.mirror(2, 0).send(7, 0x0403_0201);
+        map.mirror(2, 1).send(6, 9);
+        assert_eq!(mirror.take_returned(&map, 2, 7), None);
+        map.mirror(2, 1).send(7, 5);
+        assert_eq!(mirror.take_returned(&map, 2, 7), Some(()));
+        assert_eq!(mirror.data(), [1, 2, 3, 4, 5]);
     }
 }

@@ -244,7 +244,6 @@ impl<'p> Submission<'p> {
             sequence: 0,
             serial: ledger.flight.submissions + 1,
             bank: 0,
-            returns: 0,
             command: Command::Run,
             is_settled: false,
             is_void: false,

@@ -117,7 +117,7 @@ fn loom_wire_ends_a_loop_on_every_block() {
     wire_condition(true);
 }
 
-/// Two blocks trade words three times, by a `FEW` hop and then by `DIRECT` ones, while the host asks the
+/// Two blocks trade words three times, by `DIRECT` hops, while the host asks the
 /// kernel to leave.
 #[test]
 fn loom_wires_survive_a_wait_that_gives_up() {

@@ -151,20 +151,13 @@ impl<'a> Act<'a> {
         self.send_as(transfer(slots))
     }
 
-    /// Like the planner, this and the next give a task two short transfers, which open the short ways.
     pub fn receive_as(mut self, transfer: Transfer) -> Self {
         self.receives.push(transfer);
-        if self.action < action::NONE {
-            chain::halve(&mut self.receives);
-        }
         self
     }
 
     pub fn send_as(mut self, transfer: Transfer) -> Self {
         self.sends.push(transfer);
-        if self.action < action::NONE {
-            chain::halve(&mut self.sends);
-        }
         self
     }
 
@@ -173,8 +166,8 @@ impl<'a> Act<'a> {
         if self.action < action::NONE && self.flags == 0 {
             operands.resize(Closures::ARGUMENTS, 0);
         }
-        let first = [cast_slice::<_, u8>(&self.waits), cast_slice(&self.receives)].concat();
-        let second = [cast_slice::<_, u8>(&self.sends), cast_slice(&self.signals)].concat();
+        let first = [cast_slice::<_, u8>(&self.sends), cast_slice(&self.signals)].concat();
+        let second = [cast_slice::<_, u8>(&self.waits), cast_slice(&self.receives)].concat();
         let lists = size_of::<Step>() + operands.len();
         let mut before = Before::new(self.waits.len(), self.receives.len(), 0);
         before.0 |= self.flags

@@ -55,10 +55,10 @@ fn loom_parameters_reach_the_bank_between_its_users() {
     });
 }
 
-/// Packs a parcel that uploads `value` to `buffer`, and asks for that back in mirror 0.
+/// Packs a parcel that uploads `value` to `buffer`, and asks for that back in mirror 0, with it as the tag.
 fn pack(rig: &Rig, parcel: &Memory, buffer: &Memory, value: u32) -> [u64; 4] {
     let mut returns = [Return::default(); MIRRORS];
-    (returns[0].from, returns[0].bytes) = (buffer.address(), 16);
+    (returns[0].from, returns[0].tag, returns[0].words) = (buffer.address(), value, 1);
     let row = |to, data| Row {
         to,
         is_again: 0,
@@ -94,7 +94,8 @@ fn ticks(way: u16, lacks: Option<Half>) {
                 };
                 rig.map.slot(0, tick.into()).ring(&bell, Command::Run);
                 wait(|| rig.is_over(0, tick.into()));
-                assert_eq!((order.get(), get(rig.map.mirror(0))), (1, 20 * tick));
+                assert_eq!(order.get(), 1);
+                assert_eq!(rig.map.mirror(0, 0).take(10 * tick), Some(20 * tick));
             }
             rig.ask_to_leave(1);
         };
@@ -124,7 +125,10 @@ fn loom_cancelled_submission_delivers_and_returns_nothing() {
         rig.map.slot(0, 1).ring(&bell, Command::Cancel);
         rig.run(1, None);
         assert_eq!(rig.map.track(0).stopped(), (1, Stop::Cancelled));
-        assert_eq!((get(buffer.address()), get(rig.map.mirror(0))), (7, 0));
+        assert_eq!(
+            (get(buffer.address()), rig.map.mirror(0, 0).take(7)),
+            (7, None)
+        );
     });
 }
 

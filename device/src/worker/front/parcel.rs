@@ -3,7 +3,7 @@
 use super::inbox;
 use crate::protocol::ring;
 use crate::sys;
-use crate::worker::arena::{Quad, arena, copy, map};
+use crate::worker::arena::{Quad, arena, map};
 use crate::worker::turn;
 use core::mem::offset_of;
 use perennial_shared::hub::Return;
@@ -44,16 +44,18 @@ pub(super) fn deliver(track: u32) {
 #[inline(always)]
 pub(super) fn send_back(track: u32) {
     for index in 0..MIRRORS {
-        // SAFETY: the list came in the parcel. The host keeps its buffers until the submission is over,
-        // and leaves their mirrors alone until then.
-        unsafe {
-            let entry = (map().returns(track) as *const Return).add(index).read();
-            if sys::warp_all(entry.bytes == 0) {
-                break;
-            }
-            let to = map().mirror(entry.mirror) as *mut u8;
-            copy(entry.from as *const u8, to, entry.bytes as usize);
+        // SAFETY: the list came in the parcel, and has this many entries.
+        let entry = unsafe { (map().returns(track) as *const Return).add(index).read() };
+        if sys::warp_all(entry.words == 0) {
+            break;
         }
+        sys::each(entry.words.into(), |word| {
+            // SAFETY: the host keeps the buffer, which has so many words, until the submission is over.
+            let data = unsafe { (entry.from as *const u32).add(word as usize).read() };
+            map()
+                .mirror(entry.mirror.into(), word)
+                .send(entry.tag, data);
+        });
         sys::keep_rolled();
     }
 }

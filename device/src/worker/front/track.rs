@@ -85,9 +85,7 @@ pub(super) fn admit(map: &Map, arena: &mut Arena, track: u32) {
     // is open.
     let (items, queues, mut queue) =
         unsafe { ((*header).items, (*header).queue_count, (*header).queues[0]) };
-    let epoch = bank_epoch(&bell);
-    job.epoch = (epoch.load_relaxed_gpu() as u32).wrapping_add(1);
-    epoch.store_relaxed_gpu(job.epoch.into());
+    job.epoch = count_epoch(&bell).wrapping_add(1);
     share_out(map, &mut arena.state.running, track, &bell, items);
     for next in 1..=queues {
         job.table = bell.image + queue.table;
@@ -126,13 +124,12 @@ pub(super) unsafe fn start(
         let number = (*state).broadcasts.wrapping_add(1);
         let sequence = (*state).tracks[track as usize % TRACKS].sequence;
         // This load is not waited for until the stores and the fence below are under way.
-        let epoch = (bank_epoch(&bell).load_relaxed_gpu() as u32).wrapping_add(1);
+        let epoch = count_epoch(&bell);
         map.broadcast().announce(number, track, sequence, words);
         let phase = if collects { COLLECTING } else { RUNNING };
         note_start(arena, track, &bell, phase);
         let shares = u32::from(bell.items) + u32::from(collects);
         share_out(map, &mut (*state).running, track, &bell, shares);
-        bank_epoch(&bell).store_relaxed_gpu(epoch.into());
         map.broadcast().begin(number, epoch);
         (*state).broadcasts = number;
     }
@@ -164,12 +161,15 @@ unsafe fn note_start(arena: *mut Arena, track: u32, bell: &Doorbell, phase: u16)
     }
 }
 
-/// The word that counts the submissions in the bank of `bell`. Only this block uses it.
+/// Counts a submission in the bank of `bell`, and gives how many came before. Only this block uses the word.
 #[inline(always)]
-fn bank_epoch(bell: &Doorbell) -> Word {
-    // SAFETY: the host keeps the bank until the submission is over, and both callers finish with the word
-    // before they let it begin.
-    unsafe { Word::at(bell.bank + BANK_EPOCH) }
+fn count_epoch(bell: &Doorbell) -> u32 {
+    // SAFETY: the host keeps the bank until the submission is over, and both callers come here before they
+    // let it begin.
+    let word = unsafe { Word::at(bell.bank + BANK_EPOCH) };
+    let before = word.load_relaxed_gpu() as u32;
+    word.add_relaxed_gpu(1);
+    before
 }
 
 /// Notes that the workers are about to have the submission, which ends when so many `shares` have been
@@ -220,12 +220,12 @@ pub(super) fn work_for(map: &Map, arena: &mut Arena, track: u32) -> Option<u32> 
             sys::relax();
             sys::keep_rolled();
         }
-        map.count(Event::Collect);
         if front.flags & flag::RETURNS == 0 {
             tell_host(map, track, front);
         } else {
             enter(front, RETURNING);
         }
+        map.count(Event::Collect);
     }
     match front.phase {
         DELIVERING | CLEARING => Some(COPY),

@@ -3,31 +3,15 @@
 //! The device's loom models compile this file too, so it imports nothing from this crate.
 
 use bytemuck::{bytes_of, pod_read_unaligned};
-use perennial_shared::STAGE_BYTES;
 use perennial_shared::program::{
     After, Before, ENTRY_BYTES, Frame, Hop, Step, Transfer, action, flag,
 };
 
-/// Whether a step's sends, or its receives, are two that a block moves with a thread for each word.
+/// Whether a step's sends, or its receives, are [short](Transfer::SHORT).
 #[inline]
 pub(super) fn are_short(transfers: &[Transfer]) -> bool {
-    matches!(transfers, [a, b] if a.words.max(b.words) <= Transfer::SHORT)
-}
-
-/// Makes two [short](are_short) transfers of a single one, if that is possible. The second may be empty.
-pub(super) fn halve(transfers: &mut std::vec::Vec<Transfer>) {
-    if let [first] = &mut transfers[..]
-        && first.words <= 2 * Transfer::SHORT
-    {
-        let words = first.words.min(Transfer::SHORT);
-        let second = Transfer {
-            slots: first.slots + 8 * words,
-            stage: first.stage + words,
-            words: std::mem::replace(&mut first.words, words) - words,
-            ..*first
-        };
-        transfers.push(second);
-    }
+    transfers.len() <= Transfer::AT_ONCE as usize
+        && transfers.iter().all(|one| one.words <= Transfer::SHORT)
 }
 
 /// Chooses the cheapest way from the step `last`, whose sends may be [short](are_short), to the next, and gives the frame of
@@ -81,11 +65,11 @@ pub(super) fn join(
         };
         frame.hop = Hop::new(frame.hop.size() as usize, chain);
     }
-    let sends_third = frame.offsets.later() - frame.offsets.lists() == 2 * ENTRY_BYTES as u32;
-    if is_same && (has_counters || is_light && sent_short && are_short(received) && sends_third) {
+    if is_light && sends != 0 && sent_short {
+        let is_direct = is_same && are_short(received);
+        frame.after.0 |= flag::FEW | if is_direct { flag::DIRECT } else { 0 };
+    } else if is_same && has_counters {
         frame.after.0 |= flag::DIRECT;
-    } else if is_light && sent_short {
-        frame.after.0 |= flag::FEW;
     } else if is_patched {
         frame.after.0 |= flag::PATCHED;
     }
@@ -96,23 +80,18 @@ pub(super) fn join(
 /// follows it, to the step at `top`.
 pub(super) fn join_round(image: &mut [u8], last: usize, top: usize) {
     let step = |at: usize| pod_read_unaligned::<Step>(&image[at..][..size_of::<Step>()]);
-    let pair = |at: usize| pod_read_unaligned::<[Transfer; 2]>(&image[at..][..2 * ENTRY_BYTES]);
     let (Step { head, mut frame }, first) = (step(last), step(top));
-    let (lists, later) = (
-        frame.offsets.lists() as usize,
-        frame.offsets.later() as usize,
-    );
-    let is_cached = |send: &Transfer| send.stage as usize >= STAGE_BYTES / 4;
+    let receives = first.frame.before.receives() as usize;
+    let received = image[top + first.frame.offsets.waits() as usize..].chunks(ENTRY_BYTES);
+    let received = std::vec::Vec::from_iter(received.take(receives).map(pod_read_unaligned));
     if frame.hop.chain() != action::NEXT + 1 || first.head.action != head.action {
         return;
     }
     if frame.after.0 | first.frame.before.0 == 0 {
         frame.after.0 = flag::ROUND;
-    } else if frame.after.0 == After::new(2, 0).0 | flag::FEW
-        && first.frame.before.0 == Before::new(0, 2, 0).0
-        && later == lists + 2 * ENTRY_BYTES
-        && are_short(&pair(top + lists))
-        && pair(last + later).iter().all(is_cached)
+    } else if frame.after.0 & flag::FEW != 0
+        && first.frame.before.0 == Before::new(0, receives, 0).0
+        && are_short(&received)
     {
         frame.after.0 |= flag::DIRECT | flag::ROUND;
     }
@@ -160,24 +139,9 @@ mod tests {
     }
 
     #[test]
-    fn a_single_transfer_is_halved_if_that_makes_it_short() {
-        for (whole, halves) in [
-            (1, &[1, 0][..]),
-            (129, &[128, 1]),
-            (256, &[128, 128]),
-            (257, &[257]),
-        ] {
-            let mut transfers = std::vec![words(whole)];
-            halve(&mut transfers);
-            assert!(transfers.iter().map(|half| &half.words).eq(halves));
-            assert_eq!(are_short(&transfers), whole <= 256);
-            let starts = transfers
-                .iter()
-                .skip(1)
-                .map(|half| [half.slots, half.stage]);
-            starts.for_each(|start| assert_eq!(start, [8 * halves[0], halves[0]]));
-        }
-        assert!(!are_short(&[words(129), words(1)]) && !are_short(&[words(1); 3]));
+    fn short_transfers_are_few_and_small() {
+        assert!(are_short(&[]) && are_short(&[words(64); 8]));
+        assert!(!are_short(&[words(65)]) && !are_short(&[words(1); 9]));
     }
 
     #[test]
@@ -194,7 +158,7 @@ mod tests {
         );
         assert_eq!(
             way(send, SHORT_SENDS, TASK, receive),
-            (TASK + 1, flag::DIRECT)
+            (TASK + 1, flag::FEW | flag::DIRECT)
         );
         assert_eq!(way(send, LONG_SENDS, TASK, receive), (TASK + 1, 0));
         assert_eq!(way(send, SHORT_SENDS, 7, receive), (8, flag::FEW));
@@ -211,7 +175,7 @@ mod tests {
         assert_eq!(way(send, SHORT_SENDS, 7, flag::SYNC), (8, flag::FEW));
         assert_eq!(
             way_for(send, SHORT_SENDS, TASK, flag::SYNC, &[]),
-            (TASK + 1, flag::FEW)
+            (TASK + 1, flag::FEW | flag::DIRECT)
         );
         for end in [action::NEXT, action::TEST] {
             let before = Before::new(0, (end == action::TEST).into(), 0).0 | flag::OWN;

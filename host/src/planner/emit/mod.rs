@@ -5,6 +5,7 @@ mod control;
 mod moves;
 mod operands;
 mod step;
+mod transfers;
 mod work;
 
 use super::Program;

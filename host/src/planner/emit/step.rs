@@ -1,7 +1,7 @@
 //! Lays out one step, with its waits and signals.
 
-use super::chain;
 use super::operands::Operands;
+use super::{chain, transfers};
 use crate::planner::edges::Edges;
 use crate::planner::nodes::Nodes;
 use crate::planner::routes::BodyRoutes;
@@ -103,20 +103,17 @@ impl Emitter<'_> {
             });
         }
         let lists = operands.bytes.len().next_multiple_of(16);
-        // A step with so few entries has room for two more.
-        let has_few = operands.receives.len().max(operands.sends.len()) <= 2;
-        if act.action < action::NONE
-            && has_few
-            && operands.early.len() + operands.patches.len() == 0
-        {
-            chain::halve(&mut operands.receives);
-            chain::halve(&mut operands.sends);
-        }
-        let fixed = operands.early.len()
-            + operands.patches.len()
-            + operands.receives.len()
-            + operands.sends.len()
-            + usize::from(is_traced);
+        let others = operands.early.len() + operands.patches.len() + usize::from(is_traced);
+        let spare = ((STEP_BYTES - lists) / ENTRY_BYTES).saturating_sub(others);
+        transfers::cut(
+            &mut operands.receives,
+            spare.saturating_sub(operands.sends.len()),
+        );
+        transfers::cut(
+            &mut operands.sends,
+            spare.saturating_sub(operands.receives.len()),
+        );
+        let fixed = others + operands.receives.len() + operands.sends.len();
         let Some(room) = ((STEP_BYTES - lists) / ENTRY_BYTES).checked_sub(fixed) else {
             return Err(self.nodes.error(
                 self.node,
@@ -139,10 +136,6 @@ impl Emitter<'_> {
 
         let operands = &mut self.operands;
         operands.bytes.resize(lists, 0);
-        operands.place_patches(
-            lists
-                + (ties.waits.len() + operands.receives.len() + operands.early.len()) * ENTRY_BYTES,
-        );
         let when = |condition: bool, flag: u32| if condition { flag } else { 0 };
         let flags = act.flags | when(is_traced, flag::TRACED);
         let (waits, receives) = (ties.waits.len(), operands.receives.len());
@@ -151,10 +144,9 @@ impl Emitter<'_> {
         before.0 |= flags | when(late != 0, flag::LATE);
         let mut after = After::new(operands.sends.len(), signals.len());
         after.0 |= flags | when(ties.is_last && later.is_empty(), flag::LAST);
-        let offsets = Offsets::new(
-            lists,
-            lists + (waits + receives + early + late) * ENTRY_BYTES,
-        );
+        let first_wait = lists + (operands.sends.len() + signals.len()) * ENTRY_BYTES;
+        operands.place_patches(first_wait + (waits + receives + early) * ENTRY_BYTES);
+        let offsets = Offsets::new(lists, first_wait);
         let size = lists + (fixed + waits + signals.len()) * ENTRY_BYTES;
         let start = self.header(act, before, after, offsets, size);
 
@@ -169,19 +161,20 @@ impl Emitter<'_> {
             .for_each(|at| self.staged.push(start + at));
         self.image
             .extend_from_slice(&operands.bytes[size_of::<Step>()..]);
+        self.image.extend_from_slice(cast_slice(&operands.sends));
+        self.signals(signals);
+        let operands = &mut self.operands;
         if fixed + waits != 0 {
             for list in [
                 cast_slice(ties.waits),
                 cast_slice(&operands.receives),
                 cast_slice(&operands.early),
                 cast_slice(&operands.patches),
-                cast_slice(&operands.sends),
             ] {
                 self.image.extend_from_slice(list);
             }
         }
         operands.clear();
-        self.signals(signals);
         if is_traced {
             self.put(Trace {
                 marks: ties.marks[0].into(),
@@ -259,19 +252,19 @@ impl Emitter<'_> {
     /// Writes a step of ties alone, which fit one step, leaving `operands` as they are.
     fn filler(&mut self, ties: Ties<'_>) {
         let (waits, signals) = (ties.waits.len(), ties.signals.len());
-        let later = size_of::<Step>() + waits * ENTRY_BYTES;
+        let first_wait = size_of::<Step>() + signals * ENTRY_BYTES;
         let mut after = After::new(0, signals);
         after.0 |= if ties.is_last { flag::LAST } else { 0 };
-        let offsets = Offsets::new(size_of::<Step>(), later);
+        let offsets = Offsets::new(size_of::<Step>(), first_wait);
         self.header(
             Act::own(action::NONE),
             Before::new(waits, 0, 0),
             after,
             offsets,
-            later + signals * ENTRY_BYTES,
+            first_wait + waits * ENTRY_BYTES,
         );
-        self.image.extend_from_slice(cast_slice(ties.waits));
         self.signals(ties.signals);
+        self.image.extend_from_slice(cast_slice(ties.waits));
     }
 
     /// Writes `ties` with no action, if there is anything in them.

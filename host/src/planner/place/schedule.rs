@@ -20,6 +20,16 @@ pub(super) struct Schedule {
     pub span_ns: u64,
 }
 
+/// Which blocks an operation may share with earlier ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sharing {
+    /// Any, unless it would then start more than a hop later. That keeps short branches together.
+    Busy,
+    /// Only those whose last operation it waits for. Each chain then has blocks of its own, which suits long
+    /// ones, where being a little late at every step adds up.
+    Chains,
+}
+
 pub(super) fn schedule(placer: Placer<'_>) -> Schedule {
     let Placer {
         nodes,
@@ -27,20 +37,15 @@ pub(super) fn schedule(placer: Placer<'_>) -> Schedule {
         context,
         ..
     } = placer;
-    let mut scheduler = Scheduler {
-        placer,
-        free_at: vec![0; context.all_blocks()],
-        ends: vec![0; body.operations.len()],
-        blocks: vec![0..0; body.operations.len()],
-        last: 0..0,
-        block_of: vec![0; body.units.len()],
-    };
     let order = placer.order();
-    order.iter().for_each(|&index| scheduler.add(index));
-    let (mut block_of, mut span_ns) = (
-        scheduler.block_of,
-        scheduler.ends.into_iter().max().unwrap_or(0),
-    );
+    let (mut span_ns, mut block_of) = Scheduler::run(placer, &order, Sharing::Busy);
+    // Guesses cannot tell which way is the faster.
+    if !nodes.costs.has_guesses {
+        let apart = Scheduler::run(placer, &order, Sharing::Chains);
+        if apart.0 + HOP_NS < span_ns {
+            (span_ns, block_of) = apart;
+        }
+    }
 
     // Everything on one block is better still if the hops and the fan-out cost more than they save.
     let mut work = body
@@ -57,8 +62,8 @@ pub(super) fn schedule(placer: Placer<'_>) -> Schedule {
                 .members(operation)
                 .is_none_or(|members| members == [only])
                 && operation.partition == partition
-// Tiles that run in turn on a guess could be any number of times slower.
-&& (operation.tiles <= 1 || !nodes.costs.has_guesses)
+                // Tiles that run in turn on a guess could be any number of times slower.
+                && (operation.tiles <= 1 || !nodes.costs.has_guesses)
         };
         let gathering_ns = if body.role == Role::Root {
             FAN_OUT_NS
@@ -79,6 +84,7 @@ pub(super) fn schedule(placer: Placer<'_>) -> Schedule {
 
 struct Scheduler<'a> {
     placer: Placer<'a>,
+    sharing: Sharing,
     /// By block.
     free_at: Vec<u64>,
     /// By operation: when it ends, and where it runs.
@@ -114,7 +120,24 @@ struct Score {
     free_ns: u64,
 }
 
-impl Scheduler<'_> {
+impl<'a> Scheduler<'a> {
+    /// Places the operations in this `order`. Gives the time of one run, and the block of each unit.
+    fn run(placer: Placer<'a>, order: &[u32], sharing: Sharing) -> (u64, Vec<u32>) {
+        let Placer { body, context, .. } = placer;
+        let mut scheduler = Self {
+            placer,
+            sharing,
+            free_at: vec![0; context.all_blocks()],
+            ends: vec![0; body.operations.len()],
+            blocks: vec![0..0; body.operations.len()],
+            last: 0..0,
+            block_of: vec![0; body.units.len()],
+        };
+        order.iter().for_each(|&index| scheduler.add(index));
+        let span_ns = scheduler.ends.into_iter().max().unwrap_or(0);
+        (span_ns, scheduler.block_of)
+    }
+
     /// The units of `operation` that would wait on a counter, if it ran on `blocks`. Only the ends of
     /// each run of producers are looked at.
     fn crossings(&self, operation: &Operation<'_>, blocks: &Range<u32>) -> usize {
@@ -169,23 +192,22 @@ impl Scheduler<'_> {
         )
     }
 
-    /// Chooses blocks for operation `index`: beside what it waits for, or else where the last operation went, unless
-    /// it would start sooner by more than a hop on the next blocks along.
+    /// Chooses blocks for operation `index`: beside what it waits for, or where the last operation went, as
+    /// far as the [`Sharing`] allows. Otherwise it takes the next blocks along.
     fn choose(&mut self, index: u32, operation: &Operation<'_>) -> (Score, Range<u32>) {
         let all = self.placer.context.blocks(operation.partition);
         let width = operation.units.len().min(all.len()) as u32;
         let fits = |start: &u32| all.start <= *start && start + width <= all.end;
         let score = |start: u32| self.score(index, start..start + width);
-        let latest = self
-            .placer
-            .edges
-            .predecessors
-            .get(index)
-            .iter()
-            .rev()
-            .take(4);
-        let starts = latest.map(|&earlier| self.blocks[earlier as usize].start);
-        let mut near: SmallVec<[u32; 8]> = starts.chain([self.last.start]).filter(fits).collect();
+        let is_open = |&&earlier: &&u32| {
+            let first = self.blocks[earlier as usize].start as usize;
+            self.sharing == Sharing::Busy || self.free_at[first] == self.ends[earlier as usize]
+        };
+        let latest = self.placer.edges.predecessors.get(index).iter().rev();
+        let starts =
+            (latest.take(4).filter(is_open)).map(|&earlier| self.blocks[earlier as usize].start);
+        let last = (self.sharing == Sharing::Busy).then_some(self.last.start);
+        let mut near: SmallVec<[u32; 8]> = starts.chain(last).filter(fits).collect();
         near.dedup();
         let apart = score(Some(self.last.end).filter(fits).unwrap_or(all.start));
         let best = near.into_iter().map(score).min_by_key(|best| best.0);
