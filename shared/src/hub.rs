@@ -72,24 +72,23 @@ pub struct Track {
     pub ended: Line,
     /// Not zero once a task has failed.
     pub faulted: Line,
-    /// The small buffers that go back to the host at its end. An empty entry ends the list.
+    /// The small buffers that go back to the host at its end, if its doorbell says so. An empty entry ends the
+    /// list, which stays until a parcel brings another.
     pub returns: [Return; MIRRORS],
     /// Its work in each partition.
     pub queues: [Queue; PARTITIONS],
 }
 
 /// A buffer that the front block copies to one of the [`Link::mirrors`](crate::link::Link::mirrors).
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct Return {
     /// Its address.
     pub from: u64,
-    /// What marks the words of this copy.
-    pub tag: u32,
     /// Which mirror.
-    pub mirror: u16,
+    pub mirror: u32,
     /// Its size in 4-byte words, rounded up.
-    pub words: u16,
+    pub words: u32,
 }
 
 /// The items of one submission in one partition.

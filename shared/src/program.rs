@@ -197,7 +197,7 @@ pub mod flag {
     /// Before: the previous step sends from shared memory, which this one may overwrite. So a barrier has
     /// to come first, even if there is nothing to wait for.
     pub const SYNC: u32 = 1 << 29;
-    /// After: the next step is chained, and this one's sends are [short](super::Transfer::SHORT).
+    /// After: the step runs one tile of a task, and has sends, which are [short](super::Transfer::SHORT).
     pub const FEW: u32 = 1 << 29;
     /// After, with nothing else in the word: the next step is chained, and only its early patches come
     /// before it.

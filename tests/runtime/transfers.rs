@@ -6,6 +6,7 @@ use perennial::{Backend, Buffer, Result, Shortcut};
 
 cases!(
     a_tick_carries_its_input_and_its_output,
+    plans_in_turn_return_their_own_outputs,
     more_small_buffers_than_can_travel,
     an_upload_outlasts_a_cancel_and_a_failure,
 );
@@ -26,6 +27,20 @@ fn a_tick_carries_its_input_and_its_output(backend: Backend) -> Result<()> {
         let expected = if is_on { 50 + 49 } else { 0 };
         assert_eq!(rig.stats()?.taken(Shortcut::SmallTransfers), expected);
     }
+    Ok(())
+}
+
+/// With no upload, a submission carries a parcel only if its track last returned other buffers.
+fn plans_in_turn_return_their_own_outputs(backend: Backend) -> Result<()> {
+    let rig = Rig::new(backend)?;
+    let steppers = [rig.stepper(1)?, rig.stepper(2)?];
+    let mut expected = [0; 2];
+    for (round, turn) in (0..60).zip([0, 0, 0, 1, 0, 1, 1].into_iter().cycle()) {
+        steppers[turn].submit(round)?.wait()?;
+        expected[turn] = mix(expected[turn], round);
+        assert_all(&steppers[turn].x, expected[turn]);
+    }
+    assert_eq!(rig.stats()?.taken(Shortcut::SmallTransfers), 58);
     Ok(())
 }
 

@@ -52,7 +52,7 @@ pub mod flag {
     pub const COLLECT: u16 = 1 << 6;
     /// It touches device memory alone, so its end needs no fence of system scope.
     pub const LIGHT: u16 = 1 << 7;
-    /// Its parcel has a list of buffers to return to the host.
+    /// It returns to the host the buffers of its track's list.
     pub const RETURNS: u16 = 1 << 8;
     /// The front block says how long it took.
     pub const TIMED: u16 = 1 << 9;
@@ -89,6 +89,13 @@ pub struct Doorbell {
 }
 
 impl Doorbell {
+    /// Whether it has any of these [`flag`]s.
+    #[inline(always)]
+    #[must_use]
+    pub fn has(&self, flags: u16) -> bool {
+        self.flags & flags != 0
+    }
+
     /// The [`Job`] of this doorbell as submission `sequence`. Its `table` and `epoch` are left for the
     /// caller to set.
     #[inline(always)]

@@ -3,6 +3,7 @@
 //! A submission has a *share* for each item. A block *retires* an item's share when it has finished or
 //! dropped the item, and whoever retires the last share ends the submission.
 
+use super::ring::{Doorbell, flag};
 use crate::sys::Word;
 
 /// The words of a track's running submission.
@@ -45,6 +46,19 @@ pub enum Telling {
     Light,
     /// The front block does, as it has buffers to return first.
     Later,
+}
+
+impl Telling {
+    /// That of the submission which `bell` begins.
+    #[inline(always)]
+    #[must_use]
+    pub fn of(bell: &Doorbell) -> Self {
+        match bell.flags & (flag::RETURNS | flag::LIGHT) {
+            0 => Self::Fenced,
+            flag::LIGHT => Self::Light,
+            _ => Self::Later,
+        }
+    }
 }
 
 /// The bits of `remaining` at which its count of drops and its [`Telling`] start. The shares are in the low

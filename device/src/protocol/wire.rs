@@ -2,6 +2,7 @@
 //! finds its own epoch there knows that the data is fresh, so neither side needs a fence.
 
 use crate::sys::Word;
+use perennial_shared::TRACKS;
 
 /// One tagged slot, of a wire or of a buffer that is passed.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +56,13 @@ impl Tagged {
 pub struct Returned(pub(super) Word);
 
 impl Returned {
+    /// The tag of what submission `sequence` of `track` returns. It is never zero, as a new word's is.
+    #[inline(always)]
+    #[must_use]
+    pub fn tag(track: u32, sequence: u64) -> u32 {
+        1 << 31 | (sequence as u32).wrapping_mul(TRACKS as u32) | track
+    }
+
     /// For the front block. It orders no other memory.
     #[inline(always)]
     pub fn send(self, tag: u32, data: u32) {

@@ -49,7 +49,7 @@ impl Active {
     /// to the bank.
     #[inline(always)]
     pub fn keep_parameters(&mut self, bell: &Doorbell) {
-        if bell.flags & flag::INLINE != 0 {
+        if bell.has(flag::INLINE) {
             self.inline = bell.parameters;
             self.parameters = self.inline_bank;
         }

@@ -58,16 +58,12 @@ impl Chain<'_> {
         false
     }
 
-    /// Makes the sends of the step that has just run, and waits for the receives of the next task, if their
-    /// hop is chained. Gives that task once it is ready to run. `None` leaves the rest to the long way.
+    /// Makes the sends of the step that has just run, and waits for the receives of the next task. Their hop
+    /// is chained, to the action `task` at `next`, which is in the excerpt. Gives the task once it is ready
+    /// to run. `None` leaves the rest to the long way.
     #[inline(always)]
-    fn follow(&mut self) -> Option<u32> {
+    fn follow(&mut self, mut next: Cursor, mut task: u32) -> Option<u32> {
         let (frame, turn) = (self.frame, &mut *self.turn);
-        let mut next = turn.at.plus(frame.hop.size());
-        if !(self.has_time & next.is_in_excerpt() & (frame.hop.chain() != Hop::UNCHAINED as u32)) {
-            return None;
-        }
-        let mut task = frame.hop.chain() - 1;
         let has_sent = frame.after.0 != 0;
         if frame.after.sends() != 0 {
             // SAFETY: the cursor is at the step that has just run, and the excerpt has not moved since.
@@ -83,7 +79,7 @@ impl Chain<'_> {
                 return Some(task);
             }
         }
-        // SAFETY: the test at the top, or else `go_round`, found `next` in the excerpt.
+        // SAFETY: the caller, or else `go_round`, found `next` in the excerpt.
         let (turn, following) = (&mut *self.turn, unsafe { StepRef::at(next) });
         let ready = turn.wait(
             #[inline(always)]
@@ -99,7 +95,7 @@ impl Chain<'_> {
     fn go_round(&mut self, mut end: Cursor, action: u32) -> Option<Cursor> {
         if action == action::TEST {
             cold_path();
-            // SAFETY: `follow` found `end` in the excerpt.
+            // SAFETY: `run` found `end` in the excerpt.
             let test = unsafe { StepRef::at(end) };
             let next = end.plus(test.frame().hop.size());
             // SAFETY: another step follows a test, and it is read only if it is in the excerpt.
@@ -114,7 +110,7 @@ impl Chain<'_> {
             }
             end = next;
         }
-        // SAFETY: `follow`, or the test above, found `end` in the excerpt.
+        // SAFETY: `run`, or the test above, found `end` in the excerpt.
         let top = Cursor::to(control::next(unsafe { StepRef::at(end) }, self.turn));
         let receives = Before::new(0, u8::MAX.into(), 0).0 | flag::SYNC;
         // SAFETY: the planner points every jump at a step, and it is read only if it is in the excerpt.
@@ -153,13 +149,18 @@ pub(super) unsafe fn run<T: Tasks>(mut task: u32, turn: &mut Turn) -> (Frame, bo
         let Frame { after, hop, .. } = chain.frame;
         let next = chain.turn.at.plus(hop.size());
         task = hop.chain().wrapping_sub(1);
+        let is_chained =
+            chain.has_time & next.is_in_excerpt() & (hop.chain() != Hop::UNCHAINED as u32);
         if chain.has_time & next.is_in_excerpt() & (after.0 == 0) & (task < action::NONE) {
             chain.turn.at = next;
             continue;
         }
-        if chain.has_time & next.is_in_excerpt() & (after.0 == flag::PATCHED) {
-            // SAFETY: the condition above found `next` in the excerpt, and a step with `PATCHED` has
-            // another after it.
+        if !is_chained {
+            return (chain.frame, chain.has_time);
+        }
+        if after.0 == flag::PATCHED {
+            // SAFETY: `is_chained` found `next` in the excerpt, and a step with `PATCHED` has another
+            // after it.
             let following = unsafe { StepRef::at(next) };
             let Frame {
                 before, offsets, ..
@@ -169,7 +170,7 @@ pub(super) unsafe fn run<T: Tasks>(mut task: u32, turn: &mut Turn) -> (Frame, bo
             chain.turn.at = next;
             continue;
         }
-        match chain.follow() {
+        match chain.follow(next, task) {
             Some(next) => task = next,
             None => return (chain.frame, chain.has_time),
         }
@@ -230,7 +231,7 @@ impl Visitor for Chain<'_> {
             let ready = if may_relay & self.has_time & (after.0 & flag::FEW != 0) {
                 transfer::send_short(step, self.frame, own, bank, self.turn);
                 // No sends are left for `follow` or the long way to make.
-                self.frame.after.0 = flag::FEW;
+                self.frame.after.0 -= after.sends();
                 if !is_direct {
                     return;
                 }

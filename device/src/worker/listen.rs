@@ -107,7 +107,7 @@ fn poll(thread: u32) -> (bool, Notice) {
 #[inline(always)]
 unsafe fn accept(state: *mut State, heard: [u64; WORDS]) -> Doorbell {
     let (index, (sequence, bell)) = (Announcement(heard[0]).track(), broadcast::unpack(heard));
-    let is_urgent = bell.flags & flag::URGENT != 0;
+    let is_urgent = bell.has(flag::URGENT);
     // SAFETY: the caller keeps other threads off these fields.
     unsafe {
         (*state).held |= 1 << index;

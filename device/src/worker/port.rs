@@ -1,6 +1,6 @@
 //! The device's ends of mailboxes and output rings (rule 10).
 
-use super::arena::stage;
+use super::arena::stage_address;
 use super::fault;
 use super::step::StepRef;
 use super::turn::Turn;
@@ -47,7 +47,7 @@ pub(super) fn run(step: StepRef, turn: &Turn) -> bool {
 /// wants that. `seen` has the last version that was received.
 #[inline(always)]
 fn receive(port: Port, channel: Channel, seen: Word) -> bool {
-    let versions = stage();
+    let versions = stage_address() as *mut u32;
     sys::rounds(port.words, |first| {
         let i = first + sys::thread_idx_x();
         if i >= port.words {

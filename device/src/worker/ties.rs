@@ -99,9 +99,10 @@ impl StepRef {
 
     #[inline(always)]
     pub fn signal(self, Frame { after, offsets, .. }: Frame, turn: &Turn) {
-        // The last warp signals, so that its fence does not delay the first warp's next wait.
+        // The last warp signals, so that its fence does not delay the first warp's next wait. The list is
+        // found from its end, as `after` no longer counts sends that have been made.
         sys::each_from(sys::THREADS - 1 - turn.thread, after.signals(), |i| {
-            let signal: Signal = self.entry(offsets.sends(), (after.sends() + i) as i32);
+            let signal: Signal = self.entry(offsets.waits(), -1 - i as i32);
             // SAFETY: the planner reserved a counter at that offset in the bank, which the claim keeps
             // alive.
             Counter(unsafe { Word::at(turn::bank() + signal.counter) }).signal();

@@ -101,6 +101,22 @@ impl Turn {
         }
     }
 
+    /// The number of this thread's warp. This and [`lane`](Self::lane) are worked out at each use, as the
+    /// compiler would otherwise keep them, and all that follows from them, in registers throughout.
+    #[inline(always)]
+    pub fn warp(&self) -> u32 {
+        // SAFETY: `begin` was given this thread's index.
+        (unsafe { sys::same_thread(self.thread) }) / sys::WARP
+    }
+
+    /// This thread's number in its warp.
+    #[inline(always)]
+    #[allow(clippy::modulo_one, reason = "on the CPU a warp is one thread")]
+    pub fn lane(&self) -> u32 {
+        // SAFETY: `begin` was given this thread's index.
+        (unsafe { sys::same_thread(self.thread) }) % sys::WARP
+    }
+
     /// A barrier that says whether the turn may go on. It is false if the time is up, and also if a thread
     /// has failed. So after a task, [`exit_if_damaged`] has to come before anything is published.
     #[inline(always)]

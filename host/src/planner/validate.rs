@@ -177,6 +177,18 @@ impl Checker<'_> {
             action::NONE..=action::FETCH
         };
         require(actions.contains(&head.action), "the action is unknown")?;
+        if frame.after.0 & flag::FEW != 0 {
+            // The task's own code makes these sends, and looks for them right after its arguments.
+            let task = self
+                .target
+                .runtime
+                .and_then(|(_, tasks)| tasks.get(head.action as usize));
+            let end = task.map(|task| (size_of::<Step>() + task.arguments).next_multiple_of(16));
+            require(
+                end.is_none_or(|end| end == frame.offsets.sends() as usize),
+                "short sends are not where the task looks",
+            )?;
+        }
         self.staged(frame)?;
         if (action::LOAD..=action::FETCH).contains(&head.action) {
             self.pieces(head.action, frame)?;

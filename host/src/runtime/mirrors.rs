@@ -9,6 +9,8 @@ use super::booking::{Booking, Name};
 use crate::data::Storage;
 use perennial_device::protocol::Map;
 use perennial_device::protocol::ring::flag;
+use perennial_device::protocol::wire::Returned;
+use perennial_shared::TRACKS;
 use perennial_shared::hub::Return;
 use perennial_shared::link::{MIRRORS, ROW_BYTES, Row};
 use std::sync::atomic::Ordering;
@@ -49,13 +51,17 @@ struct Mirror {
     age: u32,
 }
 
+/// Buffers to return, and then empty entries.
+type List = [Return; MIRRORS];
+
 pub(super) struct Mirrors {
     map: Map,
     slots: [Option<Mirror>; MIRRORS],
     /// A bit for each slot that is in use.
     used: u8,
-    /// The tag of the last buffer that was to be returned.
-    tag: u32,
+    /// For each track: the list of buffers to return that its next submission is sure to find on the device.
+    /// It is empty if that is not known.
+    lists: [List; TRACKS],
 }
 
 impl Mirror {
@@ -99,7 +105,7 @@ impl Mirrors {
             map,
             slots: Default::default(),
             used: 0,
-            tag: 0,
+            lists: Default::default(),
         }
     }
 
@@ -199,20 +205,40 @@ impl Mirrors {
         }
     }
 
-    /// Whether `booking` has anything to deliver or return.
-    pub fn concern(&self, booking: &Booking) -> bool {
-        let mut duties = self
-            .slots
-            .iter()
-            .flatten()
-            .map(|it| it.duties(&self.map, booking));
-        duties.any(|duties| duties.is_some_and(|[delivers, returns]| delivers || returns))
+    /// Whether `booking` has a mirror to deliver, and which buffers it returns.
+    fn duties(&self, booking: &Booking) -> (bool, List) {
+        let (mut delivers_any, mut list, mut count) = (false, List::default(), 0);
+        for (slot, index) in self.slots.iter().zip(0..) {
+            let Some(mirror) = slot else { continue };
+            let [delivers, returns] = mirror.duties(&self.map, booking).unwrap_or_default();
+            delivers_any |= delivers;
+            if returns {
+                list[count] = Return {
+                    from: mirror.address,
+                    mirror: index,
+                    words: mirror.bytes.div_ceil(4) as u32,
+                };
+                count += 1;
+            }
+        }
+        (delivers_any, list)
     }
 
-    /// Takes note of `booking`, and packs in its parcel what [concerns](Self::concern) it. It `is_first` if
-    /// it has nothing to wait for. Gives the number of buffers that travel.
+    /// Whether `booking` has to bring its track this `list`.
+    fn is_new(&self, list: &List, booking: &Booking) -> bool {
+        list[0].words != 0 && *list != self.lists[usize::from(booking.track)]
+    }
+
+    /// Whether `booking` has anything to carry to the device.
+    pub fn needs_parcel(&self, booking: &Booking) -> bool {
+        let (delivers, list) = self.duties(booking);
+        delivers || self.is_new(&list, booking)
+    }
+
+    /// Takes note of `booking`, and packs what it [has to carry](Self::needs_parcel). It `is_first` if it has
+    /// nothing to wait for. Gives the number of buffers that travel.
     pub fn pack(&mut self, booking: &mut Booking, is_first: bool) -> u32 {
-        let (map, mut rows, mut delivered) = (self.map, 0, 0);
+        let (map, mut rows, mut travelling) = (self.map, 0, 0);
         let start = booking
             .parcel()
             .map(|parcel| parcel.address() + booking.bell.parameters[1]);
@@ -226,7 +252,11 @@ impl Mirrors {
             };
             rows += 1;
         };
-        let (mut returns, mut returned) = ([Return::default(); MIRRORS], 0);
+        let (list, (track, sequence)) = (self.duties(booking).1, booking.name());
+        if self.is_new(&list, booking) {
+            put(map.returns(track), false, bytemuck::cast(list));
+            self.lists[track as usize] = if is_first { list } else { List::default() };
+        }
         for (slot, index) in self.slots.iter_mut().zip(0..) {
             let Some(mirror) = slot else { continue };
             if let Some([delivers, is_returned]) = mirror.duties(&map, booking) {
@@ -239,7 +269,7 @@ impl Mirrors {
                     {
                         put(to, is_again, data);
                     }
-                    delivered += 1;
+                    travelling += 1;
                     mirror.state = match is_first {
                         true => State::Sent(booking.name()),
                         false => State::Unsent { is_again: true },
@@ -250,15 +280,9 @@ impl Mirrors {
                     mirror.state = State::Stale;
                 }
                 if is_returned {
-                    self.tag = self.tag.wrapping_add(1);
-                    mirror.state = State::Returned(self.tag);
-                    returns[returned] = Return {
-                        from: mirror.address,
-                        tag: self.tag,
-                        mirror: index,
-                        words: mirror.bytes.div_ceil(4) as u16,
-                    };
-                    returned += 1;
+                    mirror.state = State::Returned(Returned::tag(track, sequence));
+                    booking.bell.flags |= flag::RETURNS;
+                    travelling += 1;
                 }
             }
             mirror.age = LIFE.min(mirror.age + 1);
@@ -267,18 +291,10 @@ impl Mirrors {
                 (*slot, self.used) = (None, self.used & !(1 << index));
             }
         }
-        if returned != 0 {
-            put(
-                map.returns(booking.track.into()),
-                false,
-                bytemuck::cast(returns),
-            );
-            booking.bell.flags |= flag::RETURNS;
-        }
         if rows != 0 {
             booking.bell.parameters[2] = rows as u64;
         }
-        delivered + returned as u32
+        travelling
     }
 }
 

@@ -366,7 +366,7 @@ impl<'p> Submission<'p> {
         placement::place(&mut ledger.flight, booking)?;
         if !ledger.mirrors.is_empty()
             && booking.parcel().is_none()
-            && ledger.mirrors.concern(booking)
+            && ledger.mirrors.needs_parcel(booking)
         {
             return Err(Obstacle::NoParcel);
         }

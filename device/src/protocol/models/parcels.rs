@@ -8,6 +8,7 @@ use super::rig::Rig;
 use super::{Data, Memory, check_each, controls, data, wait};
 use crate::protocol::ring::{Command, Doorbell, flag};
 use crate::protocol::track::Stop;
+use crate::protocol::wire::Returned;
 use crate::sys::model::{self, Half, check};
 use core::cell::OnceCell;
 use perennial_shared::hub::Return;
@@ -55,10 +56,10 @@ fn loom_parameters_reach_the_bank_between_its_users() {
     });
 }
 
-/// Packs a parcel that uploads `value` to `buffer`, and asks for that back in mirror 0, with it as the tag.
+/// Packs a parcel that uploads `value` to `buffer`, and asks for that back in mirror 0.
 fn pack(rig: &Rig, parcel: &Memory, buffer: &Memory, value: u32) -> [u64; 4] {
     let mut returns = [Return::default(); MIRRORS];
-    (returns[0].from, returns[0].tag, returns[0].words) = (buffer.address(), value, 1);
+    (returns[0].from, returns[0].words) = (buffer.address(), 1);
     let row = |to, data| Row {
         to,
         is_again: 0,
@@ -70,7 +71,7 @@ fn pack(rig: &Rig, parcel: &Memory, buffer: &Memory, value: u32) -> [u64; 4] {
     [parcel.address(), 0, 2, 0]
 }
 
-/// Upload, submit, wait and download, twice through the same parcel and mirror.
+/// Upload, submit, wait and download, twice through the same parcel and mirror. The second parcel has no list.
 fn ticks(way: u16, lacks: Option<Half>) {
     check_each(move || {
         if way & flag::COLLECT != 0 {
@@ -88,14 +89,17 @@ fn ticks(way: u16, lacks: Option<Half>) {
         let host = || {
             for tick in 1..=2 {
                 order.set(0);
+                let mut parameters = pack(&rig, &parcel, &buffer, 10 * tick);
+                parameters[2] -= u64::from(tick - 1);
                 let bell = Doorbell {
-                    parameters: pack(&rig, &parcel, &buffer, 10 * tick),
+                    parameters,
                     ..plan.bell(way | flag::PARCEL | flag::RETURNS)
                 };
                 rig.map.slot(0, tick.into()).ring(&bell, Command::Run);
                 wait(|| rig.is_over(0, tick.into()));
                 assert_eq!(order.get(), 1);
-                assert_eq!(rig.map.mirror(0, 0).take(10 * tick), Some(20 * tick));
+                let tag = Returned::tag(0, tick.into());
+                assert_eq!(rig.map.mirror(0, 0).take(tag), Some(20 * tick));
             }
             rig.ask_to_leave(1);
         };
@@ -126,7 +130,10 @@ fn loom_cancelled_submission_delivers_and_returns_nothing() {
         rig.run(1, None);
         assert_eq!(rig.map.track(0).stopped(), (1, Stop::Cancelled));
         assert_eq!(
-            (get(buffer.address()), rig.map.mirror(0, 0).take(7)),
+            (
+                get(buffer.address()),
+                rig.map.mirror(0, 0).take(Returned::tag(0, 1))
+            ),
             (7, None)
         );
     });

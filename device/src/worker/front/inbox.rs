@@ -15,6 +15,7 @@ pub(super) const BELL: usize = 2;
 pub(super) const TRACK_WORDS: u32 = (BELL + DOORBELL_WORDS) as u32;
 pub(super) const WORDS: usize = 2 + TRACK_WORDS as usize * TRACKS;
 pub(super) const NO_TRACK: u32 = u32::MAX;
+pub(super) type Bell = [u64; DOORBELL_WORDS];
 
 #[repr(C)]
 pub(in crate::worker) struct Inbox {
@@ -34,11 +35,12 @@ pub(super) fn first_word(track: u32) -> u32 {
 
 /// The doorbell of `track`, as it was last polled.
 #[inline(always)]
-pub(super) fn doorbell(inbox: &Inbox, track: u32) -> [u64; DOORBELL_WORDS] {
+pub(super) fn doorbell(inbox: &Inbox, track: u32) -> Bell {
     core::array::from_fn(|i| inbox.words[first_word(track) as usize + BELL + i])
 }
 
 /// What the next poll looks for. One thread writes it between polls, with a barrier on each side.
+#[derive(Clone, Copy)]
 #[repr(C, align(16))]
 pub(super) struct Watch {
     /// How many tracks to poll.

@@ -46,39 +46,35 @@ pub(super) fn await_news(last: &mut News) -> bool {
     if *last == News::Ended {
         finish();
     }
+    let arena = arena();
+    // SAFETY: the watch is written only in a decision or in `finish`, and both end with a barrier.
+    let watch = unsafe { (*arena).inbox.watch };
     if !poll::watch(core::mem::replace(last, News::None) == News::Paused) {
         return false;
     }
-    let arena = arena();
-    // SAFETY: the poll ended with a barrier after its writes to the inbox, and another barrier comes before
-    // the words or the watch are written again.
-    let (index, queueless, words) = unsafe {
-        let inbox = &(*arena).inbox;
-        let index = inbox.watch.expected;
-        (index, inbox.watch.queueless, inbox::doorbell(inbox, index))
-    };
-    let bell = ring::unpack(&words);
-    if bell.flags & flag::PARCEL != 0 {
+    // SAFETY: the poll ended with a barrier after it wrote the words, and another comes before the next.
+    let words = inbox::doorbell(unsafe { &(*arena).inbox }, watch.expected);
+    let (index, bell, thread) = (watch.expected, ring::unpack(&words), sys::thread_idx_x());
+    if bell.has(flag::PARCEL) {
         parcel::deliver(index);
         sys::sync_threads();
     }
-    if bell.flags & queueless == 0 {
-        *last = News::Copied;
-        return false;
-    }
-    let is_own = bell.flags & flag::BRIEF != 0;
-    // SAFETY: the last thread, in `start`, writes the state and `Active`, but not the excerpt or the
-    // claim's place. `find` writes only those two, on other threads, and `advance` has put the claim at its
-    // start. The barrier below ends both.
+    let (begins, is_own) = (bell.has(watch.queueless), bell.has(flag::BRIEF));
+    *last = if begins { News::Started } else { News::Copied };
+    // SAFETY: three warps work side by side, until the barrier below. `start` writes the state, but for the
+    // claim's place, which `advance` has put at its start. `find` writes that and the excerpt.
     let is_found = unsafe {
-        if sys::thread_idx_x() == sys::THREADS - 1 {
-            track::start(&map(), arena, index, &words);
+        if begins & (thread == sys::THREADS - 1) {
+            track::start(&map(), &raw mut (*arena).state, index, &words);
             map().count(Event::QuickStart);
+        }
+        if is_own & (thread == sys::THREADS / 2) {
+            (*arena).active.begin(&map(), index, &bell.job(0), false);
+            (*arena).active.keep_parameters(&bell);
         }
         let claim = &raw mut (*arena).state.claims[index as usize % TRACKS];
         is_own && prepared::find(bell.plan, claim)
     };
-    *last = News::Started;
     sys::warp_all(sys::sync_threads_count(is_found) != 0)
 }
 
@@ -111,7 +107,7 @@ fn current() -> (u32, Front) {
 fn finish() {
     let (map, arena, (index, front)) = (map(), arena(), current());
     if front.flags & flag::RETURNS != 0 {
-        parcel::send_back(index);
+        parcel::send_back(index, front.sequence);
     }
     sys::sync_threads();
     if sys::thread_idx_x() == sys::THREADS - 1 {

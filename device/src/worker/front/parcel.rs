@@ -1,7 +1,7 @@
 //! The copies that all threads of the front block make for a submission (rules 2 and 7).
 
 use super::inbox;
-use crate::protocol::ring;
+use crate::protocol::{ring, wire::Returned};
 use crate::sys;
 use crate::worker::arena::{Quad, arena, map};
 use crate::worker::turn;
@@ -40,21 +40,20 @@ pub(super) fn deliver(track: u32) {
     });
 }
 
-/// Copies the buffers that the submission of `track` returns to their mirrors.
+/// Sends the buffers that submission `sequence` of `track` returns to the host.
 #[inline(always)]
-pub(super) fn send_back(track: u32) {
+pub(super) fn send_back(track: u32, sequence: u64) {
+    let tag = Returned::tag(track, sequence);
     for index in 0..MIRRORS {
-        // SAFETY: the list came in the parcel, and has this many entries.
+        // SAFETY: the hub has the list, which has this many entries.
         let entry = unsafe { (map().returns(track) as *const Return).add(index).read() };
         if sys::warp_all(entry.words == 0) {
             break;
         }
-        sys::each(entry.words.into(), |word| {
+        sys::each(entry.words, |word| {
             // SAFETY: the host keeps the buffer, which has so many words, until the submission is over.
             let data = unsafe { (entry.from as *const u32).add(word as usize).read() };
-            map()
-                .mirror(entry.mirror.into(), word)
-                .send(entry.tag, data);
+            map().mirror(entry.mirror, word).send(tag, data);
         });
         sys::keep_rolled();
     }

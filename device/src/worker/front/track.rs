@@ -1,6 +1,6 @@
 //! Takes one track's submissions through their phases (rules 2, 3, 6 and 7).
 
-use super::inbox::{self, ENDED, ORDERS};
+use super::inbox::{self, Bell, ENDED, ORDERS};
 use super::phase::*;
 use crate::protocol::Map;
 use crate::protocol::ring::{self, Command, Doorbell, flag};
@@ -9,8 +9,7 @@ use crate::sys::{self, Word};
 use crate::worker::arena::Arena;
 use crate::worker::decision::{COPY, FINISH};
 use perennial_shared::block::{Front, State};
-use perennial_shared::hub::{Event, Job};
-use perennial_shared::link::DOORBELL_WORDS;
+use perennial_shared::hub::Event;
 use perennial_shared::program::{BANK_EPOCH, BANK_PARAMETERS, Header};
 use perennial_shared::{PARTITIONS, TRACKS};
 
@@ -66,31 +65,32 @@ fn is_blocked(map: &Map, arena: &mut Arena, track: u32) -> bool {
 /// through its queues. If it is cancelled, or its bank has just been cleared, halts the track instead.
 #[inline(always)]
 pub(super) fn admit(map: &Map, arena: &mut Arena, track: u32) {
-    let words = inbox::doorbell(&arena.inbox, track);
-    let bell = ring::unpack(&words);
-    let front = &arena.state.tracks[track as usize % TRACKS];
+    let (words, state) = (inbox::doorbell(&arena.inbox, track), &mut arena.state);
+    let (bell, front) = (ring::unpack(&words), state.tracks[track as usize % TRACKS]);
     let is_cancelled = ring::command(words[ring::ORDERS], front.sequence) != Command::Run;
     if front.phase == CLEARING || is_cancelled {
-        return halt(map, &mut arena.state, track);
+        return halt(map, state, track);
     }
-    arena.state.claims[track as usize % TRACKS].begin(0);
-    if bell.flags & queueless(arena.state.running) != 0 {
-        // SAFETY: the exclusive borrow of `arena` shows that no other thread is touching it.
-        return unsafe { start(map, arena, track, &words) };
+    state.claims[track as usize % TRACKS].begin(0);
+    // SAFETY: the exclusive borrow of `state` shows that no other thread is touching it.
+    unsafe {
+        if bell.has(queueless(state.running)) {
+            return start(map, state, track, &words);
+        }
+        note_start(state, track, &bell, RUNNING);
     }
-    // SAFETY: the exclusive borrow of `arena` shows that no other thread is touching it.
-    let mut job = unsafe { note_start(arena, track, &bell, RUNNING) };
+    let mut job = bell.job(front.sequence);
     let header = bell.image as *const Header;
     // SAFETY: the host keeps the plan until the submission is over, which cannot be before its last queue
     // is open.
     let (items, queues, mut queue) =
         unsafe { ((*header).items, (*header).queue_count, (*header).queues[0]) };
     job.epoch = count_epoch(&bell).wrapping_add(1);
-    share_out(map, &mut arena.state.running, track, &bell, items);
+    share_out(map, &mut state.running, track, &bell, items);
     for next in 1..=queues {
         job.table = bell.image + queue.table;
         map.queue(track, queue.partition)
-            .open(job, queue.items, bell.flags & flag::URGENT != 0);
+            .open(job, queue.items, bell.has(flag::URGENT));
         if next < queues {
             // SAFETY: a queue is still to be opened, so the submission cannot be over, and the host still
             // keeps the plan.
@@ -100,34 +100,25 @@ pub(super) fn admit(map: &Map, arena: &mut Arena, track: u32) {
     }
 }
 
-/// Begins a submission that needs no queue: makes it this block's current claim, or broadcasts it.
+/// Begins a submission that needs no queue: leaves it for this block to run, or broadcasts it.
 ///
 /// # Safety
-/// No other thread is touching `arena`, but for its excerpt, its inbox and the place of the track's claim.
+/// No other thread is touching `state`, but for the place of the track's claim.
 #[inline(always)]
-pub(super) unsafe fn start(
-    map: &Map,
-    arena: *mut Arena,
-    track: u32,
-    words: &[u64; DOORBELL_WORDS],
-) {
+pub(super) unsafe fn start(map: &Map, state: *mut State, track: u32, words: &Bell) {
     let bell = ring::unpack(words);
-    // SAFETY: this touches `Active`, the launch and the state, but not the claim's place. The caller keeps
-    // other threads off those.
+    // SAFETY: this does not touch the claim's place, and the caller keeps other threads off the rest.
     unsafe {
-        if bell.flags & flag::BRIEF != 0 {
-            let job = note_start(arena, track, &bell, IN_FRONT);
-            (*arena).active.begin(map, track, &job, false);
-            return (*arena).active.keep_parameters(&bell);
+        if bell.has(flag::BRIEF) {
+            return note_start(state, track, &bell, IN_FRONT);
         }
-        let (state, collects) = (&raw mut (*arena).state, bell.flags & flag::COLLECT != 0);
-        let number = (*state).broadcasts.wrapping_add(1);
+        let (number, collects) = ((*state).broadcasts.wrapping_add(1), bell.has(flag::COLLECT));
         let sequence = (*state).tracks[track as usize % TRACKS].sequence;
         // This load is not waited for until the stores and the fence below are under way.
         let epoch = count_epoch(&bell);
         map.broadcast().announce(number, track, sequence, words);
         let phase = if collects { COLLECTING } else { RUNNING };
-        note_start(arena, track, &bell, phase);
+        note_start(state, track, &bell, phase);
         let shares = u32::from(bell.items) + u32::from(collects);
         share_out(map, &mut (*state).running, track, &bell, shares);
         map.broadcast().begin(number, epoch);
@@ -141,23 +132,20 @@ pub(super) unsafe fn start(
 /// # Safety
 /// No other thread is touching the track, or the job of its claim.
 #[inline(always)]
-unsafe fn note_start(arena: *mut Arena, track: u32, bell: &Doorbell, phase: u16) -> Job {
+unsafe fn note_start(state: *mut State, track: u32, bell: &Doorbell, phase: u16) {
     let index = track as usize % TRACKS;
-    // SAFETY: the caller keeps other threads off the track and the job. The planner gives every bank room
-    // for these parameters, and the bank's last user has ended, as submissions that share a bank clash
-    // (rule 2).
+    // SAFETY: the caller keeps other threads off the track and the job. Every bank has room for these
+    // parameters, and its last user has ended, as submissions that share a bank clash (rule 2).
     unsafe {
-        if bell.flags & flag::INLINE != 0 {
+        if bell.has(flag::INLINE) {
             ((bell.bank + BANK_PARAMETERS) as *mut [u64; 4]).write(bell.parameters);
         }
-        let front = &mut (*arena).state.tracks[index];
-        if bell.flags & flag::TIMED != 0 {
+        let front = &mut (*state).tracks[index];
+        if bell.has(flag::TIMED) {
             front.began = sys::now();
         }
         enter(front, phase);
-        front.flags = bell.flags;
-        (*arena).state.claims[index].job = bell.job(front.sequence);
-        bell.job(front.sequence)
+        (front.flags, (*state).claims[index].job) = (bell.flags, bell.job(front.sequence));
     }
 }
 
@@ -176,12 +164,7 @@ fn count_epoch(bell: &Doorbell) -> u32 {
 /// retired.
 #[inline(always)]
 fn share_out(map: &Map, running: &mut u32, track: u32, bell: &Doorbell, shares: u32) {
-    let telling = match bell.flags & (flag::RETURNS | flag::LIGHT) {
-        0 => Telling::Fenced,
-        flag::LIGHT => Telling::Light,
-        _ => Telling::Later,
-    };
-    map.track(track).begin(shares, telling);
+    map.track(track).begin(shares, Telling::of(bell));
     *running |= 1 << track;
 }
 

@@ -65,8 +65,8 @@ pub(super) fn join(
         };
         frame.hop = Hop::new(frame.hop.size() as usize, chain);
     }
-    if is_light && sends != 0 && sent_short {
-        let is_direct = is_same && are_short(received);
+    if sends != 0 && sent_short && after.0 & flag::TILED == 0 {
+        let is_direct = is_light && is_same && are_short(received);
         frame.after.0 |= flag::FEW | if is_direct { flag::DIRECT } else { 0 };
     } else if is_same && has_counters {
         frame.after.0 |= flag::DIRECT;
@@ -206,14 +206,17 @@ mod tests {
         let patch = Before::new(0, 0, 1).0;
         for (after, before) in [(0, 0), (signal, wait), (send, receive)] {
             for extra in [flag::TRACED, flag::TILED, flag::LAST] {
-                assert_eq!(way(after | extra, SHORT_SENDS, TASK, before), LONG);
+                assert_eq!(way(after | extra, LONG_SENDS, TASK, before), LONG);
             }
             for extra in [flag::TRACED, flag::TILED, flag::LATE, patch | wait] {
-                assert_eq!(way(after, SHORT_SENDS, TASK, before | extra), LONG);
+                assert_eq!(way(after, LONG_SENDS, TASK, before | extra), LONG);
             }
         }
-        assert_eq!(way(send | signal, SHORT_SENDS, TASK, receive), LONG);
-        assert_eq!(way(send, SHORT_SENDS, TASK, receive | wait), LONG);
+        // Short sends go first all the same, unless the step has more tiles to run.
+        const SENT: (u32, u32) = (UNCHAINED, flag::FEW);
+        assert_eq!(way(send | signal, SHORT_SENDS, TASK, receive), SENT);
+        assert_eq!(way(send, SHORT_SENDS, TASK, receive | wait), SENT);
+        assert_eq!(way(send | flag::TILED, SHORT_SENDS, TASK, receive), LONG);
         assert_eq!(way(0, LONG_SENDS, action::NEXT, flag::OWN | wait), LONG);
         assert_eq!(way(0, LONG_SENDS, action::EXIT, flag::OWN), LONG);
     }
