@@ -331,6 +331,7 @@ fn submissions_race_the_parking(backend: Backend) -> Result<()> {
     let stepper = rig.stepper(2)?;
     for k in 0..rounds {
         stepper.submit(k)?.wait()?;
+        rig.feed();
         match k % 25 {
             0 => until(|| !rig.is_resident()),
             _ => spin(random.u64(idle / 2..2 * idle)),

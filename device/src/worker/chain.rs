@@ -165,7 +165,7 @@ pub(super) unsafe fn run<T: Tasks>(mut task: u32, turn: &mut Turn) -> (Frame, bo
             let Frame {
                 before, offsets, ..
             } = following.frame();
-            patch::apply_early(following, before, offsets.waits(), chain.turn.thread);
+            patch::apply_early(following, before, offsets.waits(), chain.turn.own_thread());
             sys::sync_threads();
             chain.turn.at = next;
             continue;

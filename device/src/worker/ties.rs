@@ -44,7 +44,7 @@ impl StepRef {
             cold_path();
             self.trace(turn, |mark| mark.arrived = sys::now());
         }
-        patch::apply_early(self, before, offsets.waits(), turn.thread);
+        patch::apply_early(self, before, offsets.waits(), turn.own_thread());
         let ready = before.waits() | before.receives() == 0
             || turn.wait(
                 #[inline(always)]
@@ -70,7 +70,7 @@ impl StepRef {
     pub fn await_counters(self, frame: Frame, turn: &Turn) -> bool {
         let (count, mut ready) = (frame.before.waits(), true);
         sys::rounds(count, |first| {
-            let i = first + turn.thread;
+            let i = first + turn.own_thread();
             let wait: Wait = self.entry(frame.offsets.waits(), i.min(count - 1) as i32);
             // SAFETY: the planner reserved a counter at that offset in the bank, which the claim keeps
             // alive.
@@ -101,7 +101,7 @@ impl StepRef {
     pub fn signal(self, Frame { after, offsets, .. }: Frame, turn: &Turn) {
         // The last warp signals, so that its fence does not delay the first warp's next wait. The list is
         // found from its end, as `after` no longer counts sends that have been made.
-        sys::each_from(sys::THREADS - 1 - turn.thread, after.signals(), |i| {
+        sys::each_from(sys::THREADS - 1 - turn.own_thread(), after.signals(), |i| {
             let signal: Signal = self.entry(offsets.waits(), -1 - i as i32);
             // SAFETY: the planner reserved a counter at that offset in the bank, which the claim keeps
             // alive.

@@ -36,7 +36,7 @@ fn offset(transfer: Transfer, word: u32, tag: u32) -> u64 {
 /// This warp's entry of the list that starts at offset `list`, which may be past the list's end.
 #[inline(always)]
 pub(super) fn own(step: StepRef, list: u32, turn: &Turn) -> Transfer {
-    step.entry(list, turn.warp() as i32)
+    step.entry(list, (turn.own_thread() / WARP) as i32)
 }
 
 /// Calls `f` for this warp's share of the `count` transfers at offset `list`, of which `own` is the first.
@@ -48,7 +48,7 @@ fn each<const IS_SHORT: bool>(
     turn: &Turn,
     mut f: impl FnMut(Transfer),
 ) {
-    let (warp, mut first) = (turn.warp(), 0);
+    let (warp, mut first) = (turn.own_thread() / WARP, 0);
     loop {
         own.words = select_unpredictable(first + warp < count, own.words, 0);
         f(own);
@@ -70,7 +70,8 @@ fn in_batches<const N: usize, const IS_SHORT: bool>(
 ) {
     let mut done = 0;
     loop {
-        f(done + turn.lane());
+        #[allow(clippy::modulo_one, reason = "on the CPU a warp is one thread")]
+        f(done + turn.own_thread() % WARP);
         done += N as u32 * WARP;
         if IS_SHORT && N as u32 * WARP >= Transfer::SHORT || sys::warp_all(done >= words) {
             return;
@@ -84,7 +85,7 @@ fn in_batches<const N: usize, const IS_SHORT: bool>(
 #[inline(always)]
 pub(super) fn send(step: StepRef, frame: Frame, turn: &Turn) {
     // Past the list, a faster warp may be patching the next step.
-    let index = turn.warp().min(frame.after.sends() - 1);
+    let index = (turn.own_thread() / WARP).min(frame.after.sends() - 1);
     let own = step.entry(frame.offsets.sends(), index as i32);
     send_from::<false>(step, frame, own, turn::bank(), turn);
 }

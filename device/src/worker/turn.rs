@@ -101,20 +101,12 @@ impl Turn {
         }
     }
 
-    /// The number of this thread's warp. This and [`lane`](Self::lane) are worked out at each use, as the
-    /// compiler would otherwise keep them, and all that follows from them, in registers throughout.
+    /// This thread's index, for arithmetic. What follows from it is worked out at each use, where the compiler
+    /// would otherwise keep that in registers throughout the kernel.
     #[inline(always)]
-    pub fn warp(&self) -> u32 {
+    pub fn own_thread(&self) -> u32 {
         // SAFETY: `begin` was given this thread's index.
-        (unsafe { sys::same_thread(self.thread) }) / sys::WARP
-    }
-
-    /// This thread's number in its warp.
-    #[inline(always)]
-    #[allow(clippy::modulo_one, reason = "on the CPU a warp is one thread")]
-    pub fn lane(&self) -> u32 {
-        // SAFETY: `begin` was given this thread's index.
-        (unsafe { sys::same_thread(self.thread) }) % sys::WARP
+        unsafe { sys::same_thread(self.thread) }
     }
 
     /// A barrier that says whether the turn may go on. It is false if the time is up, and also if a thread
@@ -141,7 +133,7 @@ impl Turn {
         // the next wait. It is zero or a board's address, and `read_if` does not touch it if it is zero.
         let board = unsafe { Word::at((*arena()).blank_board) };
         let is_watched = board.address() != 0;
-        let is_last_warp = self.thread + sys::WARP >= sys::THREADS;
+        let is_last_warp = self.own_thread() >= sys::THREADS - sys::WARP;
         let notice = Board(board).read_if(is_watched & is_last_warp);
         if is_watched {
             self.began = sys::ticks();

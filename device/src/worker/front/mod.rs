@@ -19,11 +19,11 @@ use crate::protocol::board::Notice;
 use crate::protocol::ring::{self, Asked, flag};
 use crate::sys;
 pub(super) use inbox::Inbox;
-use inbox::{Pace, Watch};
+use inbox::{ENDED, ORDERS, Pace, Watch};
 use perennial_shared::TRACKS;
 use perennial_shared::block::Front;
 use perennial_shared::hub::Event;
-use phase::{CLEARING, COLLECTING, HALTED, PENDING};
+use phase::{CLEARING, COLLECTING, HALTED, PENDING, RUNNING};
 
 /// Sets the front block up, at the start of a launch.
 #[inline(always)]
@@ -61,11 +61,13 @@ pub(super) fn await_news(last: &mut News) -> bool {
     }
     let (begins, is_own) = (bell.has(watch.queueless), bell.has(flag::BRIEF));
     *last = if begins { News::Started } else { News::Copied };
-    // SAFETY: three warps work side by side, until the barrier below. `start` writes the state, but for the
+    // SAFETY: several warps work side by side, until the barrier below. `start` writes the state, but for the
     // claim's place, which `advance` has put at its start. `find` writes that and the excerpt.
     let is_found = unsafe {
         if begins & (thread == sys::THREADS - 1) {
             track::start(&map(), &raw mut (*arena).state, index, &words);
+        }
+        if begins & (thread == sys::THREADS / 4) {
             map().count(Event::QuickStart);
         }
         if is_own & (thread == sys::THREADS / 2) {
@@ -170,8 +172,15 @@ fn serve(arena: &mut Arena) -> Result<u32, u32> {
         }
         track::serve(arena, index, notice.aborted() >> index & 1 != 0);
         let front = &arena.state.tracks[index as usize % TRACKS];
-        let has_moved = front.phase != was || front.sequence != sequence;
-        busy |= has_moved || !matches!(was, PENDING | HALTED);
+        let mut has_moved = front.phase != was || front.sequence != sequence;
+        // A track that the workers have just left is at rest at once, and may have a quick start next. With
+        // no orders to watch, that probe goes back to reading `ended`.
+        if (was, front.phase) == (RUNNING, PENDING) {
+            let (inbox, first) = (&mut arena.inbox, inbox::first_word(index) as usize);
+            inbox.words[first + ORDERS] = inbox.words[first + ENDED];
+            (has_moved, inbox.watch.expected, arena.active.claim) = (false, index, index);
+        }
+        busy |= has_moved || !matches!(front.phase, PENDING | HALTED);
         restless |= u32::from(has_moved || !phase::is_at_rest(front)) << index;
         needy |= u32::from(phase::needs_front_block(front)) << index;
         if front.phase != PENDING {

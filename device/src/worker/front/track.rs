@@ -86,7 +86,7 @@ pub(super) fn admit(map: &Map, arena: &mut Arena, track: u32) {
     let (items, queues, mut queue) =
         unsafe { ((*header).items, (*header).queue_count, (*header).queues[0]) };
     job.epoch = count_epoch(&bell).wrapping_add(1);
-    share_out(map, &mut state.running, track, &bell, items);
+    map.track(track).begin(items, Telling::of(&bell));
     for next in 1..=queues {
         job.table = bell.image + queue.table;
         map.queue(track, queue.partition)
@@ -120,7 +120,7 @@ pub(super) unsafe fn start(map: &Map, state: *mut State, track: u32, words: &Bel
         let phase = if collects { COLLECTING } else { RUNNING };
         note_start(state, track, &bell, phase);
         let shares = u32::from(bell.items) + u32::from(collects);
-        share_out(map, &mut (*state).running, track, &bell, shares);
+        map.track(track).begin(shares, Telling::of(&bell));
         map.broadcast().begin(number, epoch);
         (*state).broadcasts = number;
     }
@@ -145,6 +145,7 @@ unsafe fn note_start(state: *mut State, track: u32, bell: &Doorbell, phase: u16)
             front.began = sys::now();
         }
         enter(front, phase);
+        (*state).running |= u32::from(phase != IN_FRONT) << track;
         (front.flags, (*state).claims[index].job) = (bell.flags, bell.job(front.sequence));
     }
 }
@@ -158,14 +159,6 @@ fn count_epoch(bell: &Doorbell) -> u32 {
     let before = word.load_relaxed_gpu() as u32;
     word.add_relaxed_gpu(1);
     before
-}
-
-/// Notes that the workers are about to have the submission, which ends when so many `shares` have been
-/// retired.
-#[inline(always)]
-fn share_out(map: &Map, running: &mut u32, track: u32, bell: &Doorbell, shares: u32) {
-    map.track(track).begin(shares, Telling::of(bell));
-    *running |= 1 << track;
 }
 
 /// Tells the host that a submission which this block has run, collected or returned is over.
