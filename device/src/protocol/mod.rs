@@ -99,16 +99,12 @@ impl Map {
             .address()
     }
 
-    /// Where four bytes of a returned buffer go: number `word` of mirror `index`.
+    /// Where a buffer is returned to the host.
     #[inline(always)]
     #[must_use]
-    pub fn mirror(&self, index: u32, word: u32) -> wire::Returned {
-        const WORDS: usize = MIRROR_BYTES / 4;
-        let word = index as usize % MIRRORS * WORDS + word as usize % WORDS;
-        wire::Returned(Self::word(
-            self.0.link,
-            offset_of!(Link, mirrors) + 8 * word,
-        ))
+    pub fn mirror(&self, index: u32) -> wire::Returned {
+        let offset = offset_of!(Link, mirrors) + index as usize % MIRRORS * 2 * MIRROR_BYTES;
+        wire::Returned(Self::word(self.0.link, offset))
     }
 
     /// The running submission of `track`.

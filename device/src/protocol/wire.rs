@@ -3,6 +3,7 @@
 
 use crate::sys::Word;
 use perennial_shared::TRACKS;
+use perennial_shared::link::MIRROR_BYTES;
 
 /// One tagged slot, of a wire or of a buffer that is passed.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +52,7 @@ impl Tagged {
     }
 }
 
-/// A tagged word in pinned memory, which has a part of a buffer that is returned to the host (rule 2).
+/// The tagged words in pinned memory through which a buffer is returned to the host (rule 2).
 #[derive(Clone, Copy, Debug)]
 pub struct Returned(pub(super) Word);
 
@@ -63,17 +64,28 @@ impl Returned {
         1 << 31 | (sequence as u32).wrapping_mul(TRACKS as u32) | track
     }
 
-    /// For the front block. It orders no other memory.
     #[inline(always)]
-    pub fn send(self, tag: u32, data: u32) {
-        self.0.store_relaxed_sys(pack(tag, data));
+    fn word(self, index: usize) -> Word {
+        // SAFETY: `Map::mirror` gave the first word of a mirror, and the index is reduced to that.
+        unsafe { self.0.nth(index % (MIRROR_BYTES / 4)) }
     }
 
-    /// For the host: the data, if it has come with this `tag`.
+    /// For the front block: sends the buffer's word number `index`. It orders no other memory.
+    #[inline(always)]
+    pub fn send(self, index: u32, tag: u32, data: u32) {
+        self.word(index as usize).store_relaxed_sys(pack(tag, data));
+    }
+
+    /// For the host: fills `out`, and says whether all its words have this `tag`. The loop has no early exit,
+    /// so that its loads are under way together.
     #[inline]
     #[must_use]
-    pub fn take(self, tag: u32) -> Option<u32> {
-        let (found, data) = unpack(self.0.load_relaxed_sys());
-        (found == tag).then_some(data)
+    pub fn take(self, tag: u32, out: &mut [[u8; 4]]) -> bool {
+        let mut stale = 0;
+        for (index, bytes) in out.iter_mut().enumerate() {
+            let (found, data) = unpack(self.word(index).load_relaxed_sys());
+            (stale, *bytes) = (stale | found ^ tag, data.to_le_bytes());
+        }
+        stale == 0
     }
 }

@@ -2,7 +2,7 @@
 
 use super::arena::{arena, map};
 use super::decision::News;
-use super::prepared;
+use super::prepared::Kept;
 use crate::protocol::Map;
 use crate::protocol::board::Notice;
 use crate::protocol::broadcast::{self, Announcement, WORDS};
@@ -16,6 +16,7 @@ use perennial_shared::block::{CLAIMS, State};
 #[inline(always)]
 pub(super) fn await_work(last: &mut News, notice: &mut Notice) -> bool {
     let (thread, mut has_heard) = (sys::thread_idx_x(), false);
+    let kept = Kept::read(thread);
     if sys::warp_all(thread < WARP) {
         (has_heard, *notice) = poll(thread);
     }
@@ -23,8 +24,8 @@ pub(super) fn await_work(last: &mut News, notice: &mut Notice) -> bool {
         *last = News::Idle;
         return false;
     }
-    // Three warps work side by side: the last makes the claim, the first finds its item, and one between
-    // them waits for the broadcast to begin.
+    // Three warps work side by side: the last makes the claim, the first points it at its item, and one
+    // between them waits for the broadcast to begin.
     let (map, arena) = (map(), arena());
     // SAFETY: `poll` wrote `heard` before the barrier above. Of the claim's place, `find` writes only the
     // step, and the waiting warp only the epoch. The last thread writes the rest of the state and `Active`,
@@ -47,12 +48,13 @@ pub(super) fn await_work(last: &mut News, notice: &mut Notice) -> bool {
                 (*claim).place.epoch = epoch;
             }
         }
-        prepared::find(broadcast::unpack(heard).1.plan, claim)
+        kept.find(broadcast::unpack(heard).1.plan, claim, thread)
     };
     // A board that was not blank may show an abort of the track's last submission, as it was read before
-    // the broadcast was acquired. So the block chooses as after any turn, and reads it again (rule 4).
+    // the broadcast was acquired. So the block chooses as after any turn, and reads it again (rule 4). Only
+    // the first warp has a notice, and the others' is blank.
     *last = News::None;
-    sys::warp_all(sys::sync_threads_count(is_found & notice.is_blank(map.launch().id)) != 0)
+    sys::vote(is_found & notice.is_blank(map.launch().id))
 }
 
 /// The first warp's part of [`await_work`]. Gives whether there is an item, and what the board last showed.

@@ -3,32 +3,60 @@
 use super::arena::{Arena, Quad, arena, decide};
 use super::cursor::{Cursor, stage_base};
 use super::excerpt::PREPARED;
-use crate::sys;
+use crate::sys::{self, WARP};
 use perennial_shared::block::{CLAIMS, Claim};
 use perennial_shared::hub::Event;
 use perennial_shared::program::Header;
 use perennial_shared::{EXCERPT_BYTES, STEP_BYTES};
 
-/// For a quick start: does what `Excerpt::turn_to` does for a prepared claim that has not begun, but with a
-/// thread for each kept item. Says whether this thread has found the item of `plan`.
-///
-/// # Safety
-/// The claim is of `plan`. No other thread touches its place or the excerpt until the next barrier.
-#[inline(always)]
-pub(super) unsafe fn find(plan: u32, claim: *mut Claim) -> bool {
-    let mut is_found = false;
-    // SAFETY: the caller keeps other threads off the place and the excerpt. `make_room` lists a plan only
-    // when it is not kept already, so at most one thread here writes.
-    unsafe {
-        let excerpt = &raw mut (*arena()).excerpt;
-        sys::each(PREPARED as u32, |index| {
-            let [first, start] = (*excerpt).items[index as usize];
-            if ((*excerpt).plans[index as usize] == plan) & (index < (*excerpt).kept) {
-                ((*claim).place.step, (*excerpt).start, is_found) = (first, start, true);
+/// Entries of the excerpt's list for each thread of a warp.
+const EACH: usize = PREPARED.div_ceil(WARP as usize);
+
+/// One thread's share of the list of kept items: whether the entry is in use, its plan, and its item. Every
+/// warp reads the whole list, before it waits to hear which plan is next.
+pub(super) struct Kept([(bool, u32, [u32; 2]); EACH]);
+
+impl Kept {
+    #[inline(always)]
+    pub fn read(thread: u32) -> Self {
+        // SAFETY: the list is written only in a decision or during a turn, each of which has ended with a
+        // barrier. The caller passes another before either comes again.
+        let excerpt = unsafe { &raw const (*arena()).excerpt };
+        Self(core::array::from_fn(|k| {
+            #[allow(clippy::modulo_one, reason = "on the CPU a warp is one thread")]
+            let index = thread % WARP + k as u32 * WARP;
+            let at = (index as usize).min(PREPARED - 1);
+            // SAFETY: no thread is writing the list, as above.
+            unsafe {
+                (
+                    index < (*excerpt).kept,
+                    (*excerpt).plans[at],
+                    (*excerpt).items[at],
+                )
             }
-        });
+        }))
     }
-    is_found
+
+    /// Does what `Excerpt::turn_to` does for a prepared claim that has not begun. Says whether the item of
+    /// `plan` is there, which every warp finds out for itself.
+    ///
+    /// # Safety
+    /// The claim is of `plan`, and the whole block calls this. Until the next barrier, nothing else touches
+    /// the excerpt, or the step of the claim's place.
+    #[inline(always)]
+    pub unsafe fn find(&self, plan: u32, claim: *mut Claim, thread: u32) -> bool {
+        let mut is_missing = true;
+        for (is_used, kept, [first, start]) in self.0 {
+            let is_it = is_used & (kept == plan);
+            if is_it & (thread < WARP) {
+                // SAFETY: the caller keeps other code off both. `make_room` lists a plan only when it is not
+                // kept already, so one thread of the first warp writes.
+                unsafe { ((*claim).place.step, (*arena()).excerpt.start) = (first, start) };
+            }
+            is_missing &= !is_it;
+        }
+        !sys::warp_all(is_missing)
+    }
 }
 
 /// Copies this block's item of the current claim's plan into the excerpt, and keeps it there. An item that

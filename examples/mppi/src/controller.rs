@@ -64,7 +64,7 @@ impl<'a> Controller<'a> {
 
     /// A run with a submission for each tick.
     pub fn run(&self, ticks: u32, seed: u32) -> Result<Vec<Tick>> {
-        let (input, answer) = (Param::new(Reading::zeroed()), self.runtime.buffer(1)?);
+        let (input, answer) = (Param::new(Reading::zeroed()), self.runtime.pinned(1)?);
         let mut graph = Graph::new();
         self.tick(&mut graph, Source::Param(&input), &answer);
         let plan = self.runtime.plan(&graph)?;
@@ -72,7 +72,7 @@ impl<'a> Controller<'a> {
         drive(ticks, seed, |reading| {
             let start = Instant::now();
             plan.with().set(&input, reading).submit()?.wait()?;
-            Ok((answer.download()?[0], start.elapsed()))
+            Ok((answer.view(|answer| answer[0])?, start.elapsed()))
         })
     }
 }

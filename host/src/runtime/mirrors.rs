@@ -18,9 +18,9 @@ use std::sync::{Arc, Weak};
 
 /// Submissions after which a mirror that the host has not used is given up, so that they need not look at it.
 const LIFE: u32 = 1024;
-/// Looks at a returned word that has not come, before the buffer is copied from the device instead. Such a
-/// word is less than a microsecond behind the end of its submission.
-const TRIES: u32 = 4096;
+/// Looks at a returned buffer that has not all come, before it is copied from the device instead. Its words
+/// are less than a microsecond behind the end of their submission.
+const TRIES: u32 = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -70,13 +70,10 @@ impl Mirror {
     }
 
     /// Fills it from the words that the device has returned to mirror `index`, if they all have `tag`.
-    fn take_returned(&mut self, map: &Map, index: u32, tag: u32) -> Option<()> {
-        let words = self.rows.as_flattened_mut().as_chunks_mut().0;
-        for (bytes, word) in words.iter_mut().zip(0..self.bytes.div_ceil(4) as u32) {
-            let data = (0..TRIES).find_map(|_| map.mirror(index, word).take(tag))?;
-            *bytes = data.to_le_bytes();
-        }
-        Some(())
+    fn take_returned(&mut self, map: &Map, index: u32, tag: u32) -> bool {
+        let (words, _) = self.rows.as_flattened_mut().as_chunks_mut();
+        let (words, returned) = (&mut words[..self.bytes.div_ceil(4)], map.mirror(index));
+        (0..TRIES).any(|_| returned.take(tag, words))
     }
 
     fn is_newer(&self, map: &Map) -> bool {
@@ -131,8 +128,12 @@ impl Mirrors {
         }
         mirror.age = 0;
         if let State::Returned(tag) = mirror.state {
-            let taken = mirror.take_returned(&self.map, index as u32, tag);
-            mirror.state = taken.map_or(State::Stale, |()| State::Current);
+            let has_come = mirror.take_returned(&self.map, index as u32, tag);
+            mirror.state = if has_come {
+                State::Current
+            } else {
+                State::Stale
+            };
         }
         let is_current = mirror.state != State::Stale;
         if is_current {
@@ -324,11 +325,11 @@ mod tests {
             writers: [0; 2],
             age: 0,
         };
-        map.mirror(2, 0).send(7, 0x0403_0201);
-        map.mirror(2, 1).send(6, 9);
-        assert_eq!(mirror.take_returned(&map, 2, 7), None);
-        map.mirror(2, 1).send(7, 5);
-        assert_eq!(mirror.take_returned(&map, 2, 7), Some(()));
+        map.mirror(2).send(0, 7, 0x0403_0201);
+        map.mirror(2).send(1, 6, 9);
+        assert!(!mirror.take_returned(&map, 2, 7));
+        map.mirror(2).send(1, 7, 5);
+        assert!(mirror.take_returned(&map, 2, 7));
         assert_eq!(mirror.data(), [1, 2, 3, 4, 5]);
     }
 }

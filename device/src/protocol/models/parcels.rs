@@ -71,6 +71,16 @@ fn pack(rig: &Rig, parcel: &Memory, buffer: &Memory, value: u32) -> [u64; 4] {
     [parcel.address(), 0, 2, 0]
 }
 
+/// The word that submission `sequence` has returned, if it has come.
+fn returned(rig: &Rig, sequence: u64) -> Option<u32> {
+    let mut word = [[0; 4]];
+    let has_come = rig
+        .map
+        .mirror(0)
+        .take(Returned::tag(0, sequence), &mut word);
+    has_come.then_some(u32::from_le_bytes(word[0]))
+}
+
 /// Upload, submit, wait and download, twice through the same parcel and mirror. The second parcel has no list.
 fn ticks(way: u16, lacks: Option<Half>) {
     check_each(move || {
@@ -98,8 +108,7 @@ fn ticks(way: u16, lacks: Option<Half>) {
                 rig.map.slot(0, tick.into()).ring(&bell, Command::Run);
                 wait(|| rig.is_over(0, tick.into()));
                 assert_eq!(order.get(), 1);
-                let tag = Returned::tag(0, tick.into());
-                assert_eq!(rig.map.mirror(0, 0).take(tag), Some(20 * tick));
+                assert_eq!(returned(&rig, tick.into()), Some(20 * tick));
             }
             rig.ask_to_leave(1);
         };
@@ -129,13 +138,7 @@ fn loom_cancelled_submission_delivers_and_returns_nothing() {
         rig.map.slot(0, 1).ring(&bell, Command::Cancel);
         rig.run(1, None);
         assert_eq!(rig.map.track(0).stopped(), (1, Stop::Cancelled));
-        assert_eq!(
-            (
-                get(buffer.address()),
-                rig.map.mirror(0, 0).take(Returned::tag(0, 1))
-            ),
-            (7, None)
-        );
+        assert_eq!((get(buffer.address()), returned(&rig, 1)), (7, None));
     });
 }
 

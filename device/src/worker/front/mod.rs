@@ -13,7 +13,7 @@ mod track;
 
 use super::arena::{Arena, arena, map};
 use super::decision::{AGAIN, LEAVE, News};
-use super::prepared;
+use super::prepared::Kept;
 use crate::protocol::Map;
 use crate::protocol::board::Notice;
 use crate::protocol::ring::{self, Asked, flag};
@@ -40,21 +40,20 @@ pub(super) fn begin(map: &Map, arena: &mut Arena) {
 /// to act on.
 #[inline(always)]
 pub(super) fn await_news(last: &mut News) -> bool {
-    if *last == News::Copied {
-        return false;
+    match *last {
+        News::Ended => finish(),
+        News::Copied => return false,
+        _ => {}
     }
-    if *last == News::Ended {
-        finish();
-    }
-    let arena = arena();
+    let (arena, thread) = (arena(), sys::thread_idx_x());
     // SAFETY: the watch is written only in a decision or in `finish`, and both end with a barrier.
-    let watch = unsafe { (*arena).inbox.watch };
+    let (watch, kept) = (unsafe { (*arena).inbox.watch }, Kept::read(thread));
     if !poll::watch(core::mem::replace(last, News::None) == News::Paused) {
         return false;
     }
     // SAFETY: the poll ended with a barrier after it wrote the words, and another comes before the next.
     let words = inbox::doorbell(unsafe { &(*arena).inbox }, watch.expected);
-    let (index, bell, thread) = (watch.expected, ring::unpack(&words), sys::thread_idx_x());
+    let (index, bell) = (watch.expected, ring::unpack(&words));
     if bell.has(flag::PARCEL) {
         parcel::deliver(index);
         sys::sync_threads();
@@ -75,9 +74,10 @@ pub(super) fn await_news(last: &mut News) -> bool {
             (*arena).active.keep_parameters(&bell);
         }
         let claim = &raw mut (*arena).state.claims[index as usize % TRACKS];
-        is_own && prepared::find(bell.plan, claim)
+        is_own && kept.find(bell.plan, claim, thread)
     };
-    sys::warp_all(sys::sync_threads_count(is_found) != 0)
+    sys::sync_threads();
+    is_found
 }
 
 /// Delivers the parcel of the current track's submission, or clears its bank, as its phase asks.

@@ -53,7 +53,7 @@ pub(super) fn send_back(track: u32, sequence: u64) {
         sys::each(entry.words, |word| {
             // SAFETY: the host keeps the buffer, which has so many words, until the submission is over.
             let data = unsafe { (entry.from as *const u32).add(word as usize).read() };
-            map().mirror(entry.mirror, word).send(tag, data);
+            map().mirror(entry.mirror).send(word, tag, data);
         });
         sys::keep_rolled();
     }

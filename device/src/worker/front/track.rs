@@ -164,14 +164,14 @@ fn count_epoch(bell: &Doorbell) -> u32 {
 /// Tells the host that a submission which this block has run, collected or returned is over.
 #[inline(always)]
 pub(super) fn tell_host(map: &Map, track: u32, front: &Front) {
-    if front.flags & flag::LIGHT == 0 {
-        return map.track(track).finish(front.sequence);
-    }
-    if front.phase == IN_FRONT {
+    let is_light = front.flags & flag::LIGHT != 0;
+    if is_light & (front.phase == IN_FRONT) {
         // Release, GPU scope, of this block's own results, as `Track::retire` makes for a worker's. No
         // acquire in this kernel pairs with it: the reader is a copy or a kernel that the host starts after
         // it sees `done` (rule 6).
         sys::fence_release_gpu();
+    } else if !is_light {
+        return map.track(track).finish(front.sequence);
     }
     map.track(track).finish_lightly(front.sequence);
 }
