@@ -1,6 +1,6 @@
 //! Blocks keep their items of the plans in use, and nothing else about a replay differs.
 
-use crate::rig::{Rig, assert_all, assert_says, builder, cases, sized};
+use crate::rig::{Rig, assert_all, assert_says, builder, cases, sized, until};
 use crate::tasks::{add, checked_step, mix, step, whereabouts};
 use perennial::{Backend, Binding, Builder, Error, Param, Result, Shortcut};
 use std::time::Duration;
@@ -8,6 +8,7 @@ use std::time::Duration;
 cases!(
     items_stay_on_their_blocks,
     eight_plans_stay_prepared,
+    a_submission_that_the_workers_end_is_followed_by_a_quick_start,
     parameters_and_bindings_change_nothing_that_is_prepared,
     replays_meet_every_kind_of_interruption
 );
@@ -32,6 +33,19 @@ fn eight_plans_stay_prepared(backend: Backend) -> Result<()> {
     let broadcasts = [before, after].map(|stats| stats.taken(Shortcut::Broadcast));
     assert_eq!(broadcasts, [8, 80]);
     steppers.iter().for_each(|one| one.check(0..10));
+    Ok(())
+}
+
+fn a_submission_that_the_workers_end_is_followed_by_a_quick_start(backend: Backend) -> Result<()> {
+    let rig = Rig::of(steady(backend).shortcut(Shortcut::Broadcast, false))?;
+    let (stepper, mut k) = (rig.stepper(2)?, 0);
+    // A doorbell that comes in the same poll as the end has no need of one.
+    until(|| {
+        stepper.submit(k).unwrap().wait().unwrap();
+        k += 1;
+        rig.stats().unwrap().taken(Shortcut::QuickPolling) >= 3
+    });
+    stepper.check(0..k);
     Ok(())
 }
 

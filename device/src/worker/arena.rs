@@ -7,12 +7,12 @@
 //! | Part of the arena | Written by | Read |
 //! |---|---|---|
 //! | `Common::decision` | the first thread, between the two barriers of `sys::decide` | after the second |
-//! | `Active`, and the claims and tracks of `State` | one thread, between two barriers, never while a task runs | during a turn, and by a thread that fails |
+//! | `Active`, and the claims and tracks of `State` | between two barriers, never while a task runs. Each field has one writer there | during a turn, and by a thread that fails |
 //! | The excerpt | all threads, between two barriers, as it moves or keeps an item | during a turn |
 //! | A step's arguments | its patches, and the setting up of a tile, before a barrier | by its action |
 //! | The stage's first half, and passed words of the cache | receives, before the barrier that ends the wait | by the task |
 //! | The stage's second half | the task; then sends clear it | by sends, after the barrier that ends the tile. `SYNC` holds the next step back until they have |
-//! | The front block's polled words | each by one thread, during a poll | after the poll's vote |
+//! | The front block's polled words, and `heard` | each by one thread, during a poll | after the poll's vote |
 
 use super::active::Active;
 use super::decision::{PREPARE, RUN};
@@ -24,6 +24,7 @@ use core::mem::offset_of;
 use perennial_shared::STAGE_BYTES;
 use perennial_shared::block::{CLAIMS, State};
 use perennial_shared::hub::Launch;
+use perennial_shared::program::ENTRY_BYTES;
 
 /// The start of the arena. A [`Position`] for each thread follows, then the tasks' scratch, then the cache.
 #[repr(C, align(128))]
@@ -32,8 +33,7 @@ pub struct Arena {
     /// Wire data and payloads for a task to read, then wire data that it writes.
     pub(super) stage: [[u32; STAGE_BYTES / 4]; 2],
     pub(super) excerpt: Excerpt,
-    /// One thread at a time writes it, between two barriers, and never while a task runs. So a thread that
-    /// fails can save it.
+    /// It is written between two barriers, and never while a task runs. So a thread that fails can save it.
     pub(super) state: State,
     /// The kernel's argument. Reading it from here saves registers, and a thread that fails has no other
     /// way to find it.
@@ -50,6 +50,9 @@ pub struct Arena {
     pub(super) heard: [u64; broadcast::WORDS],
     pub(super) inbox: Inbox,
 }
+
+// A step's lists may be read for an entry of each of 32 warps, however short they are.
+const _: () = assert!(size_of::<Arena>() - offset_of!(Arena, state) >= 32 * ENTRY_BYTES);
 
 impl Arena {
     #[inline(always)]

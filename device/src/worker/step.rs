@@ -35,8 +35,8 @@ impl StepRef {
     #[inline(always)]
     fn read<T: Pod>(self, offset: usize) -> T {
         // SAFETY: the caller of `at` promised a step with `STEP_BYTES` of the excerpt after it, and the
-        // planner keeps a step's lists within that. An entry just past a list, which some callers read and
-        // ignore, is still in the arena. A barrier follows each write to a step.
+        // planner keeps a step's lists within that. Some callers read and ignore up to 32 entries past a list,
+        // which `Arena` has room for. A barrier follows each write to a step.
         unsafe { self.0.add(offset).cast::<T>().read() }
     }
 

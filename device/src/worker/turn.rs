@@ -133,7 +133,7 @@ impl Turn {
         // the next wait. It is zero or a board's address, and `read_if` does not touch it if it is zero.
         let board = unsafe { Word::at((*arena()).blank_board) };
         let is_watched = board.address() != 0;
-        let is_last_warp = self.own_thread() >= sys::THREADS - sys::WARP;
+        let is_last_warp = self.own_thread() + sys::WARP >= sys::THREADS;
         let notice = Board(board).read_if(is_watched & is_last_warp);
         if is_watched {
             self.began = sys::ticks();

@@ -119,6 +119,12 @@ fn loom_broadcast_carries_what_the_host_wrote() {
     round_trips(flag::BROADCAST | flag::LIGHT, false, Lacks::Nothing);
 }
 
+/// The second doorbell may come with the news of the first's end, or after it, to a quick start.
+#[test]
+fn loom_queue_is_opened_again_after_the_workers_have_ended_it() {
+    round_trips(0, false, Lacks::Nothing);
+}
+
 #[test]
 fn loom_front_block_collects_the_end_or_leaves_it_to_the_workers() {
     round_trips(COLLECTED, true, Lacks::Nothing);

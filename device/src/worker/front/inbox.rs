@@ -81,18 +81,22 @@ impl Watch {
         self.is_calm &= map.launch().has_quick_polls as u32;
     }
 
-    /// Sets up the next poll, of so many `tracks`, once they have been served. The masks have a bit for
-    /// each track: the `restless` ones have moved or are about to, this block is to work for the `chosen`
-    /// one, and the workers have the `running` ones.
+    /// Sets up the next poll, of so many `tracks`, once they have been served. The `masks` have a bit for each
+    /// track that has moved or is about to, for the one that this block is to work for, and for those that the
+    /// workers have. The track that they have just `freed`, if any, may have a quick start.
     #[inline(always)]
-    pub fn review(&mut self, map: &Map, tracks: u32, restless: u32, chosen: u32, running: u32) {
+    pub fn review(&mut self, map: &Map, tracks: u32, masks: [u32; 3], freed: u32) {
+        let [restless, chosen, running] = masks;
         let is_calm = restless & !chosen == 0 && tracks == self.tracks;
-        if chosen != 0 || self.expected >= tracks || restless >> self.expected & 1 != 0 {
-            self.expected = NO_TRACK;
-        }
         // Polls are not gentle where submissions overlap or blocks are reserved, as a quick answer to the
         // next doorbell matters more there.
         let is_alone = running.is_power_of_two() && map.launch().partitions == 1;
+        if freed != NO_TRACK && !is_alone {
+            self.expected = freed;
+        }
+        if chosen != 0 || self.expected >= tracks || restless >> self.expected & 1 != 0 {
+            self.expected = NO_TRACK;
+        }
         self.is_gentle = (is_calm && is_alone && self.expected == NO_TRACK).into();
         self.is_calm = u32::from(is_calm) & map.launch().has_quick_polls as u32;
         (self.tracks, self.queueless) = (tracks, queueless(running));

@@ -19,7 +19,7 @@ use crate::protocol::board::Notice;
 use crate::protocol::ring::{self, Asked, flag};
 use crate::sys;
 pub(super) use inbox::Inbox;
-use inbox::{ENDED, ORDERS, Pace, Watch};
+use inbox::{ENDED, NO_TRACK, ORDERS, Pace, Watch};
 use perennial_shared::TRACKS;
 use perennial_shared::block::Front;
 use perennial_shared::hub::Event;
@@ -163,7 +163,7 @@ fn serve(arena: &mut Arena) -> Result<u32, u32> {
     let mut tracks = u32::from(asked.tracks).min(TRACKS as u32);
     // `busy` says that the kernel has work. `needy` has a bit for each track that needs this block, and
     // `restless` for each that has to be served again even if no word changes.
-    let (mut busy, mut needy, mut restless) = (false, 0u32, 0u32);
+    let (mut busy, mut needy, mut restless, mut freed) = (false, 0u32, 0u32, NO_TRACK);
     for index in 0..arena.inbox.watch.tracks {
         let front = &mut arena.state.tracks[index as usize % TRACKS];
         let (was, sequence) = (front.phase, front.sequence);
@@ -173,12 +173,12 @@ fn serve(arena: &mut Arena) -> Result<u32, u32> {
         track::serve(arena, index, notice.aborted() >> index & 1 != 0);
         let front = &arena.state.tracks[index as usize % TRACKS];
         let mut has_moved = front.phase != was || front.sequence != sequence;
-        // A track that the workers have just left is at rest at once, and may have a quick start next. With
-        // no orders to watch, that probe goes back to reading `ended`.
+        // A track that the workers have just left is at rest at once. With no orders to watch, that probe
+        // goes back to reading `ended`.
         if (was, front.phase) == (RUNNING, PENDING) {
             let (inbox, first) = (&mut arena.inbox, inbox::first_word(index) as usize);
             inbox.words[first + ORDERS] = inbox.words[first + ENDED];
-            (has_moved, inbox.watch.expected, arena.active.claim) = (false, index, index);
+            (has_moved, freed, inbox.watch.until) = (false, index, u64::MAX);
         }
         busy |= has_moved || !matches!(front.phase, PENDING | HALTED);
         restless |= u32::from(has_moved || !phase::is_at_rest(front)) << index;
@@ -188,22 +188,24 @@ fn serve(arena: &mut Arena) -> Result<u32, u32> {
         }
         sys::keep_rolled();
     }
-    // The launch and the request are read again from shared memory, as there are too few registers to hold
-    // them through the loop.
+    // Reading the launch and the request again saves the loop the registers that would hold them.
     let (map, asked) = (&arena.map(), Asked::of(arena.inbox.words[0]));
     if is_recalled {
         arena.state.recalls = asked.recall.into();
         map.request().answer(asked.recall);
     }
-    // Tracks that need this block take turns.
-    let after = arena.active.claim + 1;
+    let after = arena.active.claim + 1; // tracks that need this block take turns
     let chosen = (after + needy.rotate_right(after).trailing_zeros()) % u32::BITS;
     let (launch, watch) = (map.launch(), &mut arena.inbox.watch);
     let (worked_for, running) = (needy & 1 << chosen, arena.state.running);
-    watch.review(map, tracks, restless, worked_for, running);
+    watch.review(map, tracks, [restless, worked_for, running], freed);
+    if watch.expected != NO_TRACK {
+        arena.active.claim = watch.expected;
+    }
 
     let mut leaving = asked.leave == launch.id || notice.leaving(launch.id);
-    if busy {
+    // A track that was waiting for the freed one begins at the next serving.
+    if busy || freed != NO_TRACK && restless != 0 {
         watch.until = u64::MAX;
         sys::reset_backoff();
     } else {

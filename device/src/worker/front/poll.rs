@@ -111,11 +111,9 @@ impl Probe {
         let slot = map.slot(track, front.sequence + ahead);
         let mut word = slot.word(if is_bell { in_bell } else { ring::ORDERS });
         let is_pinned = is_bell | (part == ORDERS) & (front.phase != PENDING);
-        // A pending track has no orders to watch, so that probe reads `ended` too, which is not over the
-        // bus.
-        if !is_pinned {
-            word = map.track(track).ended;
-        }
+        // A pending track has no orders to watch, so that probe reads `ended` too, which is not on the bus.
+        let ended = map.track(track).ended;
+        word = if is_pinned { word } else { ended };
         word = if index == 1 { map.board(0).0 } else { word };
         word = if index == 0 { map.request().word } else { word };
         let is_expected = is_bell && track == watch.expected;
