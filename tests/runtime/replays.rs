@@ -37,12 +37,13 @@ fn eight_plans_stay_prepared(backend: Backend) -> Result<()> {
 }
 
 fn a_submission_that_the_workers_end_is_followed_by_a_quick_start(backend: Backend) -> Result<()> {
-    let rig = Rig::of(steady(backend).shortcut(Shortcut::Broadcast, false))?;
+    let rig = Rig::of(steady(backend).shortcut(Shortcut::Collecting, false))?;
     let (stepper, mut k) = (rig.stepper(2)?, 0);
     // A doorbell that comes in the same poll as the end has no need of one.
     until(|| {
         stepper.submit(k).unwrap().wait().unwrap();
         k += 1;
+        std::thread::sleep(Duration::from_millis(2));
         rig.stats().unwrap().taken(Shortcut::QuickPolling) >= 3
     });
     stepper.check(0..k);
