@@ -34,7 +34,8 @@ strip -o "$stage/examples/mppi" "$PERENNIAL_OUT/release/mppi"
 strip -o "$stage/decode" "$PERENNIAL_OUT/release/decode"
 cp examples/decode/check.py "$stage/check_decode.py"
 
-scripts/outside.sh git
+# The second replaces the first, if there is another host compiler to be had.
+scripts/outside.sh git other
 strip -o "$stage/examples/outside" "$PERENNIAL_OUT/debug/my-pipeline"
 
 if [[ -f benches/cuda/Makefile ]]; then
