@@ -71,7 +71,7 @@ impl Booking {
 
     /// Whether its doorbell has this [`flag`].
     pub fn has(&self, flag: u16) -> bool {
-        self.bell.flags & flag != 0
+        self.bell.has(flag)
     }
 
     /// Changes its command, which the caller has yet to write to its slot. One that `is_queued` may become

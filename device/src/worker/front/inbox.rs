@@ -81,12 +81,20 @@ impl Watch {
         self.is_calm &= map.launch().has_quick_polls as u32;
     }
 
-    /// Sets up the next poll, of so many `tracks`, once they have been served. The `masks` have a bit for each
-    /// track that has moved or is about to, for the one that this block is to work for, and for those that the
-    /// workers have. The track that they have just `freed`, if any, may have a quick start.
+    /// Sets up the next poll, of so many `tracks`, once they have been served. The masks have a bit for
+    /// each track: the `restless` ones have moved or are about to, this block is to work for the `chosen`
+    /// one, and the workers have the `running` ones. The track that they have just `freed`, if any, may
+    /// have a quick start.
     #[inline(always)]
-    pub fn review(&mut self, map: &Map, tracks: u32, masks: [u32; 3], freed: u32) {
-        let [restless, chosen, running] = masks;
+    pub fn review(
+        &mut self,
+        map: &Map,
+        tracks: u32,
+        restless: u32,
+        chosen: u32,
+        running: u32,
+        freed: u32,
+    ) {
         let is_calm = restless & !chosen == 0 && tracks == self.tracks;
         // Polls are not gentle where submissions overlap or blocks are reserved, as a quick answer to the
         // next doorbell matters more there.

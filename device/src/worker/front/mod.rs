@@ -194,11 +194,12 @@ fn serve(arena: &mut Arena) -> Result<u32, u32> {
         arena.state.recalls = asked.recall.into();
         map.request().answer(asked.recall);
     }
-    let after = arena.active.claim + 1; // tracks that need this block take turns
+    // Tracks that need this block take turns.
+    let after = arena.active.claim + 1;
     let chosen = (after + needy.rotate_right(after).trailing_zeros()) % u32::BITS;
     let (launch, watch) = (map.launch(), &mut arena.inbox.watch);
     let (worked_for, running) = (needy & 1 << chosen, arena.state.running);
-    watch.review(map, tracks, [restless, worked_for, running], freed);
+    watch.review(map, tracks, restless, worked_for, running, freed);
     if watch.expected != NO_TRACK {
         arena.active.claim = watch.expected;
     }
