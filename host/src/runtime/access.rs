@@ -1,7 +1,9 @@
 //! The host's reads and writes of buffers, in their turn among submissions.
 
 use super::Core;
+use super::flight::After;
 use super::holds::Hold;
+use super::mirrors::Mirrors;
 use super::shortcuts::Shortcut;
 use crate::Result;
 use crate::backend::Place;
@@ -140,8 +142,35 @@ impl Core {
             && self.switches.is_on(Shortcut::SmallTransfers)
     }
 
+    /// Tries to make a transfer through the mirror of `storage` while it has the lock, which needs no hold.
+    /// That is open only if there is nothing to wait for or to report. Says whether it has been made.
+    fn at_once(
+        &self,
+        storage: &Storage,
+        writes: bool,
+        make: impl FnOnce(&mut Mirrors) -> bool,
+    ) -> bool {
+        if !self.may_mirror(storage) || self.memory.process.has_forked() {
+            return false;
+        }
+        let ledger = &mut *self.lock();
+        let is_open = ledger.holds.is_empty()
+            && ledger.flight.after_host(storage, writes) == After::default()
+            && ledger.outcomes.death.is_none()
+            && ledger.outcomes.poisoned.is_empty();
+        if is_open && writes {
+            storage.count_writer();
+        }
+        is_open && make(&mut ledger.mirrors)
+    }
+
     /// Copies the bytes of `storage` from `start` on, which are in it, to `out`.
     pub fn download(&self, storage: &Arc<Storage>, start: usize, out: &mut [u8]) -> Result<()> {
+        if self.at_once(storage, false, |mirrors| {
+            mirrors.read(storage.id, start, out)
+        }) {
+            return Ok(());
+        }
         let _held = self.take_turn([(&**storage, Hold::Read)])?;
         self.read(storage, start, out)
     }
@@ -166,6 +195,9 @@ impl Core {
     /// Copies `data` to the bytes of `storage` from `start` on, which are in it.
     pub fn upload(&self, storage: &Arc<Storage>, start: usize, data: &[u8]) -> Result<()> {
         let is_whole = data.len() == storage.bytes;
+        if is_whole && self.at_once(storage, true, |mirrors| mirrors.fill(storage, data, true)) {
+            return Ok(());
+        }
         let hold = if is_whole { Hold::Replace } else { Hold::Write };
         let _held = self.take_turn([(&**storage, hold)])?;
         // A part of a buffer that other code may use cannot be uploaded by way of the whole.

@@ -7,6 +7,7 @@ use super::track::Track;
 use perennial_device::protocol::Map;
 use perennial_device::protocol::ring::{Command, Doorbell, flag};
 use perennial_shared::TRACKS;
+use perennial_shared::link::Row;
 
 /// How many slots ahead a doorbell's cache line is fetched. The device had it last, a lap ago, and
 /// will not poll it for a while yet.
@@ -100,7 +101,8 @@ impl Flight {
         );
         self.tracks[track as usize].push(booking);
         self.busy |= 1 << track;
-        prefetch::for_writing(self.map.slot(track, sequence + LOOKAHEAD).word(0));
+        let ahead = self.map.slot(track, sequence + LOOKAHEAD);
+        prefetch::for_writing(ahead.word(0).address(), 1);
         self.requests.poll(self.busy.ilog2() as u8 + 1);
     }
 
@@ -115,6 +117,9 @@ impl Flight {
                 if let Some(mut given) = booking.given {
                     given.bound.clear();
                     if let Some(parcel) = given.parcel.take() {
+                        // The device has read it, and the next submission is likely to fill as much of it.
+                        let [start, bytes, rows, _] = booking.bell.parameters;
+                        prefetch::for_writing(start, bytes + rows * size_of::<Row>() as u64);
                         booking.image.source.parcels().push(parcel);
                     }
                     self.spare.push(given);

@@ -1,11 +1,13 @@
 //! A hint to the host's cache.
 
-use perennial_device::sys::Word;
-
-/// Starts to fetch the line of `word`, so that a later store to it need not wait.
+/// Starts to fetch the lines of so many `bytes` at `start`, so that later stores to them need not wait.
 #[inline(always)]
-pub(super) fn for_writing(word: Word) {
-    let address = word.address();
+pub(super) fn for_writing(start: u64, bytes: u64) {
+    (start..start + bytes).step_by(64).for_each(line);
+}
+
+#[inline(always)]
+fn line(address: u64) {
     cfg_select! {
         all(target_arch = "x86_64", not(miri)) => {
             // SAFETY: a prefetch changes no memory, register or flag, and never faults.
