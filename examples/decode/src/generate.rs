@@ -14,12 +14,13 @@ pub struct Generated {
 }
 
 impl Generated {
-    /// The mean time from one token to the next. With one token, it is the mean over the `prompt`'s.
+    /// The median time from one token to the next. With one token, it is the mean over the `prompt`'s.
+    /// The host may have slept when the first came, which would make a mean too low.
     pub fn time_a_token(&self, prompt: usize) -> Duration {
-        match self.arrivals[..] {
-            [first, .., last] => (last - first) / (self.arrivals.len() as u32 - 1),
-            _ => self.arrivals[0] / prompt as u32,
-        }
+        let mut gaps = Vec::from_iter(self.arrivals.windows(2).map(|two| two[1] - two[0]));
+        gaps.sort_unstable();
+        let median = gaps.get(gaps.len() / 2).copied();
+        median.unwrap_or(self.arrivals[0] / prompt as u32)
     }
 }
 

@@ -58,7 +58,7 @@ impl Core {
             match self.wait {
                 Wait::SpinThenSleep(spin) if waited >= spin => {
                     polls = 1;
-                    thread::sleep((waited / 16).min(LONGEST_SLEEP).min(left));
+                    thread::sleep((waited / 64).min(LONGEST_SLEEP).min(left));
                 }
                 _ if self.target.is_cpu => thread::yield_now(),
                 _ => {}
