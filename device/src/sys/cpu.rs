@@ -26,8 +26,8 @@ pub const WARP: u32 = 1;
 pub const TICKS_PER_US: u32 = 1000;
 /// Polls of a word in one wait. A model's wait sleeps until the word changes, and needs only one.
 pub const PATIENCE: u32 = if cfg!(loom) { 1 } else { 1024 };
-/// There is no bus between the host and the blocks.
-pub const BUS_TICKS: u32 = 0;
+/// There is no bus between the host and the blocks, so this is as small as a divisor can be.
+pub const BUS_TICKS: u32 = 1;
 /// The host's request costs nothing to read here, so every poll reads it.
 pub const POLLS_A_REQUEST: u32 = 1;
 /// Threads in a block.
@@ -162,13 +162,6 @@ impl Word {
             self.load_relaxed_gpu()
         } else {
             old
-        }
-    }
-
-    #[inline]
-    pub fn store_relaxed_gpu_if(self, is_wanted: bool, value: u64) {
-        if is_wanted {
-            self.store_relaxed_gpu(value);
         }
     }
 }

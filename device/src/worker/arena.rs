@@ -65,7 +65,7 @@ impl Arena {
     /// first.
     #[inline(always)]
     pub(super) fn hand_over(&mut self, map: &Map, claim: u32, is_alone: bool) -> u32 {
-        let held = &mut self.state.claims[claim as usize % CLAIMS];
+        let held = &self.state.claims[claim as usize % CLAIMS];
         self.active.begin(map, claim, &held.job, is_alone);
         if self.excerpt.turn_to(held) {
             RUN

@@ -5,7 +5,7 @@
 
 use super::arena::{CacheContents, Quad, arena, stage_address};
 use super::step::StepRef;
-use super::turn;
+use super::turn::{self, Turn};
 use crate::sys;
 use core::hint::cold_path;
 use perennial_shared::block::status;
@@ -13,7 +13,7 @@ use perennial_shared::program::{Piece, Pieces, Step, action};
 
 /// Runs a `LOAD` or a `SAVE`.
 #[inline(always)]
-pub(super) fn load_or_save(step: StepRef) {
+pub(super) fn load_or_save(step: StepRef, turn: &Turn) {
     let offset = step.head().place & !status::MASK;
     let loaded = if step.action() == action::LOAD {
         offset
@@ -22,8 +22,8 @@ pub(super) fn load_or_save(step: StepRef) {
     };
     // SAFETY: the planner gives both actions a list of pieces as their arguments. The whole block runs the
     // step, after the barrier that ended the last task or the last sends.
-    unsafe { copy(step.arguments().cast(), loaded) };
-    if sys::is_first() {
+    unsafe { copy(step.arguments().cast(), loaded, turn.own_thread()) };
+    if turn.thread == 0 {
         // SAFETY: other threads read `loaded` only as a turn begins, which was before the barrier in
         // `copy`, and as it ends, which is after a barrier in `renew`.
         unsafe { (*turn::claim()).loaded = loaded };
@@ -43,7 +43,7 @@ fn active_load() -> (u32, *const Pieces) {
 /// As a turn begins: fills the cache again, if another claim has used it or the launch has ended since the
 /// last turn.
 #[inline(always)]
-pub(super) fn resume() {
+pub(super) fn resume(thread: u32) {
     let (loaded, list) = active_load();
     if !sys::warp_all(loaded == 0) {
         cold_path();
@@ -52,7 +52,7 @@ pub(super) fn resume() {
         // that began the turn.
         unsafe {
             if sys::warp_all((*arena()).cached.claim != (*arena()).active.claim) {
-                copy(list, loaded);
+                copy(list, loaded, thread);
             }
         }
     }
@@ -60,13 +60,13 @@ pub(super) fn resume() {
 
 /// As a turn ends: writes back what the item has changed in the cache, which another claim may now take.
 #[inline(always)]
-pub(super) fn pause() {
+pub(super) fn pause(thread: u32) {
     let (loaded, list) = active_load();
     if !sys::warp_all(loaded == 0) {
         cold_path();
         // SAFETY: the list is in the claim's image. The whole block comes here, just after the barrier that
         // ends `renew`.
-        unsafe { copy(list, 0) };
+        unsafe { copy(list, 0, thread) };
     }
 }
 
@@ -77,7 +77,7 @@ pub(super) fn pause() {
 /// The list is of the running plan, the whole block calls this, and a barrier has passed since the
 /// cache was last used.
 #[inline(always)]
-unsafe fn copy(list: *const Pieces, loaded: u32) {
+unsafe fn copy(list: *const Pieces, loaded: u32, thread: u32) {
     // SAFETY: the planner gave each piece a place of its own in the cache. Between the `LOAD` and the
     // `SAVE`, no other item writes its part of the buffer, or reads one that this item writes.
     unsafe {
@@ -90,7 +90,7 @@ unsafe fn copy(list: *const Pieces, loaded: u32) {
             _ => pieces.count,
         };
         // A warp a piece, so that several small ones cost one trip to memory.
-        let mut index = sys::thread_idx_x() / sys::WARP;
+        let mut index = thread / sys::WARP;
         while index < count {
             let piece = list.add(1).cast::<Piece>().add(index as usize).read();
             let ends = [address(piece), stage_address() + u64::from(piece.cached)];
@@ -101,15 +101,15 @@ unsafe fn copy(list: *const Pieces, loaded: u32) {
             };
             let words = u32::from(piece.words);
             if (from | to | u64::from(4 * words)) % 16 == 0 {
-                copy_by_warp::<Quad>(from, to, words / 4);
+                copy_by_warp::<Quad>(from, to, words / 4, thread);
             } else {
-                copy_by_warp::<u32>(from, to, words);
+                copy_by_warp::<u32>(from, to, words, thread);
             }
             index += sys::WARPS;
             sys::keep_rolled();
         }
         sys::sync_threads();
-        if sys::is_first() & (loaded != 0) {
+        if (thread == 0) & (loaded != 0) {
             let (step, claim) = (loaded, (*arena).active.claim);
             (*arena).cached = CacheContents { plan, step, claim };
         }
@@ -133,9 +133,9 @@ fn address(piece: Piece) -> u64 {
 /// # Safety
 /// Both ranges are valid and aligned, and this warp has them to itself.
 #[inline(always)]
-unsafe fn copy_by_warp<T: Copy>(from: u64, to: u64, count: u32) {
+unsafe fn copy_by_warp<T: Copy>(from: u64, to: u64, count: u32, thread: u32) {
     #[allow(clippy::modulo_one, reason = "on the CPU a block is one thread")]
-    let mut first = sys::thread_idx_x() % sys::WARP;
+    let mut first = thread % sys::WARP;
     while first < count {
         let index = |k: u32| first + k * sys::WARP;
         // SAFETY: loads are clamped to below `count`, and stores are skipped past it. The caller promises

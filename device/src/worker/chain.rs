@@ -7,7 +7,7 @@
 //! | Hop or flag | Between the two steps | Taken in |
 //! |---|---|---|
 //! | `Hop::SAME` | A barrier, and the task is the same | `visit` |
-//! | `FEW` | Short sends, and then any of the rest | `visit` |
+//! | `FEW`, or signals alone | Short sends or the signals, and then any of the rest | `visit` |
 //! | `DIRECT` | Signals and waits, or after `FEW` short receives, and the task is the same | `visit` |
 //! | `ROUND` | A `NEXT`, with or without such transfers, and the task is the same | `visit` |
 //! | A task in `Hop::chain` | A barrier, or with `PATCHED` early patches too | `run` |
@@ -19,14 +19,20 @@
 use super::arena::scheduler_bytes;
 use super::cursor::Cursor;
 use super::step::StepRef;
-use super::turn::{self, Turn};
+use super::turn::Turn;
 use super::{control, patch, transfer};
 use crate::abi::{Arguments, Task, Tasks, Visitor};
 use crate::sys;
 use crate::task::Block;
 use core::hint::cold_path;
-use perennial_shared::program::{Before, ENTRY_BYTES, Frame, Hop, Step, action, flag};
+use perennial_shared::program::{After, Before, ENTRY_BYTES, Frame, Hop, Step, action, flag};
 use perennial_shared::view::View;
+
+/// The bits of an `After` that count its signals, those that give `visit` more to do, and those that leave all
+/// to the long way, unless the sends are few.
+const SIGNALS: u32 = After::new(0, u8::MAX as usize).0;
+const LEADS_ON: u32 = SIGNALS | flag::DIRECT | flag::ROUND;
+const LONG_WAY: u32 = After::new(u8::MAX as usize, 0).0 | flag::TILED | flag::TRACED;
 
 /// The state of a run of chained steps: the turn, the frame of the step that ran last, and whether the turn
 /// may go on.
@@ -208,10 +214,8 @@ impl Visitor for Chain<'_> {
                 block.end();
             }
             let is_early = self.turn.is_early();
-            // These loads come before the barrier, so that they are under way during it. `own` is this
-            // warp's send on a `FEW` hop, and is ignored on any other.
+            // This load comes before the barrier, so that it is under way during that.
             self.frame = step.frame();
-            let (own, bank) = (transfer::own(step, sends, self.turn), turn::bank());
             self.has_time = sys::sync_all(is_early);
 
             let Frame { after, hop, .. } = self.frame;
@@ -223,49 +227,44 @@ impl Visitor for Chain<'_> {
                 address = address.wrapping_add(hop.0 as usize);
                 continue;
             }
-            let mut next = self.turn.at.plus(hop.size());
-            let is_direct = self.has_time & (after.0 & flag::DIRECT != 0) & next.is_in_excerpt();
-            address = address.wrapping_add(hop.size() as usize);
-            // SAFETY: it is read only on a direct hop, which leads to a step in the excerpt.
-            let following = unsafe { StepRef::from(address) };
-            let ready = if may_relay & self.has_time & (after.0 & flag::FEW != 0) {
-                transfer::send_short(step, self.frame, own, bank, self.turn);
-                // No sends are left for `follow` or the long way to make.
+            // Other blocks are waiting for the sends and the signals, so those go before all else.
+            let has_few = may_relay & self.has_time & (after.0 & flag::FEW != 0);
+            if has_few {
+                transfer::send_short(step, self.frame, sends, self.turn);
                 self.frame.after.0 -= after.sends();
-                if !is_direct {
-                    return;
-                }
-                if after.0 & flag::ROUND != 0 {
-                    let Some(top) = control::next_in_excerpt(following, self.turn) else {
-                        return;
-                    };
-                    (next, address) = (top, top.address());
-                }
-                // SAFETY: `is_direct`, or else `next_in_excerpt`, found the step at `address` in the
-                // excerpt.
-                let following = unsafe { StepRef::from(address) };
-                self.turn.wait(
-                    #[inline(always)]
-                    |turn| transfer::receive::<true>(following, following.frame(), turn),
-                )
-            } else if (after.0 & (flag::DIRECT | flag::ROUND) == 0)
-                | !(self.has_time & next.is_in_excerpt())
-                | !may_relay & (after.0 & flag::FEW != 0)
-            {
+            } else if !self.has_time | (after.0 & LEADS_ON == 0) | (after.0 & LONG_WAY != 0) {
                 return;
-            } else if is_direct {
-                step.signal(self.frame, self.turn);
-                self.turn.wait(
-                    #[inline(always)]
-                    |turn| following.await_counters(following.frame(), turn),
-                )
             } else {
-                let Some(top) = control::next_in_excerpt(following, self.turn) else {
+                step.signal(self.frame, self.turn);
+                self.frame.after.0 &= !SIGNALS;
+            }
+            let size = sys::opaque(hop.0) & 0xffff;
+            let mut next = self.turn.at.plus(size);
+            if (after.0 & (flag::DIRECT | flag::ROUND) == 0) | !next.is_in_excerpt() {
+                return;
+            }
+            address = address.wrapping_add(size as usize);
+            if after.0 & flag::ROUND != 0 {
+                // SAFETY: `address` is that of the `NEXT` at `next`, which is in the excerpt.
+                let end = unsafe { StepRef::from(address) };
+                let Some(top) = control::next_in_excerpt(end, self.turn) else {
                     return;
                 };
-                (self.turn.at, address) = (top, top.address());
-                continue;
-            };
+                (next, address) = (top, top.address());
+                if !has_few {
+                    self.turn.at = top;
+                    continue;
+                }
+            }
+            // SAFETY: the test above, or else `next_in_excerpt`, found the step at `address` in the excerpt.
+            let following = unsafe { StepRef::from(address) };
+            let ready = self.turn.wait(
+                #[inline(always)]
+                |turn| match has_few {
+                    true => transfer::receive::<true>(following, following.frame(), turn),
+                    false => following.await_counters(following.frame(), turn),
+                },
+            );
             if !self.arrive(next, ready) {
                 return;
             }

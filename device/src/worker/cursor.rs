@@ -63,8 +63,8 @@ impl Cursor {
     }
 
     /// Fills the excerpt with the image from this place on, and gives the new cursor for the same place.
-    /// That drops any prepared items. Addresses that count from the stage have the stage's address added as
-    /// they are copied.
+    /// That drops any prepared items, unless the running one is prepared, and so the only one. Addresses that
+    /// count from the stage have the stage's address added as they are copied.
     ///
     /// # Safety
     /// The cursor is at a step of the running plan, and the whole block calls this.
@@ -103,7 +103,8 @@ impl Cursor {
             });
             if sys::is_first() {
                 let excerpt = &raw mut (*arena).excerpt;
-                ((*excerpt).start, (*excerpt).staged, (*excerpt).kept) = (offset, bits as u32, 0);
+                ((*excerpt).start, (*excerpt).staged) = (offset, bits as u32);
+                (*excerpt).kept = ((*excerpt).first != 0).into();
             }
         }
         sys::sync_threads();

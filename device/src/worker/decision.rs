@@ -11,6 +11,8 @@ pub(super) enum News {
     Idle,
     /// The front block has just begun a submission with a quick start.
     Started,
+    /// The front block has waited long enough for a submission that it is collecting.
+    Overdue,
     /// The front block has made any copy that the current track needs before it goes on.
     Copied,
     /// The current claim's item is finished. On the front block it also follows a [`FINISH`].
@@ -32,5 +34,5 @@ pub(super) const AGAIN: u32 = 3;
 pub(super) const IDLE: u32 = 4;
 /// For the front block: deliver the current track's parcel, or clear its bank.
 pub(super) const COPY: u32 = 5;
-/// For the front block: end the current track's submission.
+/// For the front block: end the current track's submission, once it has been collected if need be.
 pub(super) const FINISH: u32 = 6;

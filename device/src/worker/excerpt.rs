@@ -18,13 +18,16 @@ pub(super) struct Excerpt {
     pub plans: [u32; PREPARED],
     /// For each of them: the offset in the image of the item's first step, and what `start` is while it runs.
     pub items: [[u32; 2]; PREPARED],
-    /// The plan of which it holds a stretch. It counts only while `kept` is zero.
-    pub plan: u32,
+    /// The offset in the image of the running item's first step if it is prepared, and else zero. A claim
+    /// that has not begun is at step zero, and goes there. Any other is past that already.
+    pub first: u32,
     /// The offset in the running plan's image that the first byte stands for.
     pub start: u32,
+    /// The plan of which it holds a stretch. It counts only while `kept` is zero.
+    pub plan: u32,
     /// That plan's `Header::staged`, or [`UNREAD`].
     pub staged: u32,
-    /// How many prepared items it holds. It is zero while it holds a stretch.
+    /// How many prepared items it holds. It is zero while it holds a stretch of an item from a queue.
     pub kept: u32,
     /// Bytes that the kept items fill.
     pub used: u32,
@@ -38,9 +41,10 @@ impl Excerpt {
     /// is prepared and its item is not here. For any other plan, the first step that is missing moves the
     /// excerpt.
     #[inline(always)]
-    pub fn turn_to(&mut self, claim: &mut Claim) -> bool {
+    pub fn turn_to(&mut self, claim: &Claim) -> bool {
         let plan = claim.job.plan;
         if claim.is_prepared == 0 {
+            self.first = 0;
             if self.plan != plan || self.kept != 0 {
                 (self.plan, self.start, self.staged) = (plan, NOWHERE, UNREAD);
             }
@@ -58,11 +62,7 @@ impl Excerpt {
         if found >= self.kept as usize {
             return false;
         }
-        let [first, start] = self.items[found % PREPARED];
-        self.start = start;
-        // A claim that has not begun is at step zero, and goes to the item's first. Any other is past that
-        // already.
-        claim.place.step = claim.place.step.max(first);
+        [self.first, self.start] = self.items[found % PREPARED];
         true
     }
 
@@ -73,4 +73,4 @@ impl Excerpt {
 }
 
 /// A `start` that puts every step outside the excerpt, as an image is under 2 GiB.
-const NOWHERE: u32 = 1 << 31;
+pub(super) const NOWHERE: u32 = 1 << 31;

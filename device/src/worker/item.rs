@@ -29,7 +29,7 @@ const SPECIAL: u32 = UNSYNCED | flag::TRACED | flag::LATE;
 #[inline(always)]
 pub(super) unsafe fn run<T: Tasks>(thread: u32) -> News {
     let mut turn = Turn::begin(thread);
-    cache::resume();
+    cache::resume(thread);
     loop {
         // SAFETY: the block still holds the claim, and all its threads go round this loop together.
         let Err(state) = (unsafe { steps::<T>(&mut turn) }) else {
@@ -41,7 +41,7 @@ pub(super) unsafe fn run<T: Tasks>(thread: u32) -> News {
             sys::reset_backoff();
         }
         if !turn.renew(state) {
-            cache::pause();
+            cache::pause(thread);
             return News::Paused;
         }
     }
@@ -81,6 +81,18 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
                     }
                     continue 'steps;
                 }
+                // These two are on the path of a short round trip, and are neither traced nor patched.
+                if matches!(action, action::LOAD | action::SAVE) {
+                    cache::load_or_save(step, turn);
+                    if frame.after.0 == flag::LAST {
+                        return Ok(());
+                    }
+                    if frame.after.0 != 0 {
+                        break 'action;
+                    }
+                    (turn.at, turn.resume) = (turn.at.plus(frame.hop.size()), 0);
+                    continue 'steps;
+                }
                 cold_path();
                 if before.0 & flag::TRACED != 0 && turn.resume < RESUME {
                     step.trace_start(turn);
@@ -99,7 +111,6 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
                         action::ENTER | action::EXIT => {
                             jump = control::enter_or_exit(step, turn);
                         }
-                        action::LOAD | action::SAVE => cache::load_or_save(step),
                         action::FETCH => cache::prefetch(step),
                         _ if port::run(step, turn) => {}
                         _ => return Err(status::WAITING),

@@ -27,9 +27,9 @@ pub(super) fn await_work(last: &mut News, notice: &mut Notice) -> bool {
     // Three warps work side by side: the last makes the claim, the first points it at its item, and one
     // between them waits for the broadcast to begin.
     let (map, arena) = (map(), arena());
-    // SAFETY: `poll` wrote `heard` before the barrier above. Of the claim's place, `find` writes only the
-    // step, and the waiting warp only the epoch. The last thread writes the rest of the state and `Active`,
-    // and neither that place nor the excerpt. The barrier below ends all three.
+    // SAFETY: `poll` wrote `heard` before the barrier above. `find` writes only the excerpt, and the waiting
+    // warp only the epoch of the claim's place. The last thread writes the rest of the state, and `Active`.
+    // The barrier below ends all three.
     let is_found = unsafe {
         let heard = (*arena).heard;
         let announcement = Announcement(heard[0]);
@@ -48,7 +48,7 @@ pub(super) fn await_work(last: &mut News, notice: &mut Notice) -> bool {
                 (*claim).place.epoch = epoch;
             }
         }
-        kept.find(broadcast::unpack(heard).1.plan, claim, thread)
+        kept.find(broadcast::unpack(heard).1.plan, thread)
     };
     // A board that was not blank may show an abort of the track's last submission, as it was read before
     // the broadcast was acquired. So the block chooses as after any turn, and reads it again (rule 4). Only

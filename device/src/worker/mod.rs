@@ -98,14 +98,14 @@ pub unsafe fn run<T: Tasks>(launch: Launch) {
     loop {
         // After a quick start or a broadcast the block has its claim already, and skips the decision.
         let has_claim = if is_front() {
-            front::await_news(&mut last)
+            front::await_news(&mut last, sys::thread_idx_x())
         } else {
             last == News::Waiting && listen::await_work(&mut last, &mut notice)
         };
         if !has_claim {
             let decision = sys::decide_and_gather(|| {
                 // The end of a submission may be waiting for this, so it comes before the call.
-                if (last == News::Ended) & !is_front() {
+                if last == News::Ended {
                     // SAFETY: the block's other threads stand at a barrier.
                     claim::end_item(unsafe { &mut *self::arena() });
                 }

@@ -2,9 +2,9 @@
 
 use super::arena::{Arena, Quad, arena, decide};
 use super::cursor::{Cursor, stage_base};
-use super::excerpt::PREPARED;
+use super::excerpt::{NOWHERE, PREPARED};
 use crate::sys::{self, WARP};
-use perennial_shared::block::{CLAIMS, Claim};
+use perennial_shared::block::CLAIMS;
 use perennial_shared::hub::Event;
 use perennial_shared::program::Header;
 use perennial_shared::{EXCERPT_BYTES, STEP_BYTES};
@@ -41,17 +41,16 @@ impl Kept {
     /// `plan` is there, which every warp finds out for itself.
     ///
     /// # Safety
-    /// The claim is of `plan`, and the whole block calls this. Until the next barrier, nothing else touches
-    /// the excerpt, or the step of the claim's place.
+    /// The whole block calls this. Until the next barrier, nothing else touches the excerpt.
     #[inline(always)]
-    pub unsafe fn find(&self, plan: u32, claim: *mut Claim, thread: u32) -> bool {
+    pub unsafe fn find(&self, plan: u32, thread: u32) -> bool {
         let mut is_missing = true;
         for (is_used, kept, [first, start]) in self.0 {
             let is_it = is_used & (kept == plan);
             if is_it & (thread < WARP) {
                 // SAFETY: the caller keeps other code off both. `make_room` lists a plan only when it is not
                 // kept already, so one thread of the first warp writes.
-                unsafe { ((*claim).place.step, (*arena()).excerpt.start) = (first, start) };
+                unsafe { ((*arena()).excerpt.first, (*arena()).excerpt.start) = (first, start) };
             }
             is_missing &= !is_it;
         }
@@ -59,8 +58,8 @@ impl Kept {
     }
 }
 
-/// Copies this block's item of the current claim's plan into the excerpt, and keeps it there. An item that
-/// is too long is left to run as one from a queue does.
+/// Copies this block's item of the current claim's plan into the excerpt, and keeps it there. Of an item that
+/// is too long it keeps only the offset, and the excerpt moves along that as along one from a queue.
 ///
 /// # Safety
 /// The block holds that claim, and all its threads call this.
@@ -96,8 +95,7 @@ pub(super) unsafe fn keep_item() {
 }
 
 /// Finds the item for [`keep_item`], lists it among the kept ones, and gives its size. If the excerpt is
-/// full, all others are dropped. For an item that is too long it gives zero, and makes the claim an
-/// unprepared one.
+/// full, all others are dropped. An item that is too long takes all the room, and the size is zero.
 ///
 /// # Safety
 /// The current claim's plan is alive, and has one queue, with an item of this block's rank.
@@ -122,20 +120,19 @@ unsafe fn make_room(arena: &mut Arena) -> u32 {
         (first, end, (*header).staged as u32)
     };
     arena.map().count(Event::Prepare);
-    let claim = &mut arena.state.claims[arena.active.claim as usize % CLAIMS];
-    let (excerpt, mut bytes) = (&mut arena.excerpt, end - first);
-    if bytes > ROOM {
-        (claim.place.step, claim.is_prepared, bytes) = (first, 0, 0);
-    } else {
-        if excerpt.kept == 0 || excerpt.kept as usize == PREPARED || excerpt.used + bytes > ROOM {
-            (excerpt.kept, excerpt.used) = (0, 0);
-        }
-        let index = excerpt.kept as usize % PREPARED;
-        excerpt.plans[index] = claim.job.plan;
-        excerpt.items[index] = [first, first.wrapping_sub(excerpt.used)];
-        (excerpt.kept, excerpt.used, excerpt.staged) =
-            (excerpt.kept + 1, excerpt.used + bytes, staged);
+    let claim = &arena.state.claims[arena.active.claim as usize % CLAIMS];
+    let (excerpt, bytes) = (&mut arena.excerpt, end - first);
+    if excerpt.kept == 0 || excerpt.kept as usize == PREPARED || excerpt.used + bytes > ROOM {
+        (excerpt.kept, excerpt.used) = (0, 0);
     }
+    let (start, copied) = match bytes <= ROOM {
+        true => (first.wrapping_sub(excerpt.used), bytes),
+        false => (NOWHERE, 0),
+    };
+    let index = excerpt.kept as usize % PREPARED;
+    (excerpt.plans[index], excerpt.items[index]) = (claim.job.plan, [first, start]);
+    (excerpt.kept, excerpt.staged) = (excerpt.kept + 1, staged);
+    excerpt.used += bytes.min(ROOM);
     excerpt.turn_to(claim);
-    bytes
+    copied
 }

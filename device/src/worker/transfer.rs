@@ -1,16 +1,15 @@
 //! Moves words between tagged slots and shared memory: a wire's in the stage, a buffer's in the cache.
 //!
 //! The warps take a step's transfers in turn, and the threads of a warp take a transfer's words in turn.
-//! Loads and stores are predicated, so that none waits behind a branch.
+//! A receive's loads are predicated, so that none waits behind a branch.
 
-use super::arena::{Arena, stage};
+use super::arena::stage;
 use super::step::StepRef;
 use super::turn::{self, Turn};
 use crate::protocol::wire::{self, Tagged};
 use crate::sys::{self, WARP, WARPS, Word};
 use crate::task::unroll;
 use core::hint::select_unpredictable;
-use core::mem::offset_of;
 use perennial_shared::STAGE_BYTES;
 use perennial_shared::program::{Frame, Transfer};
 
@@ -33,22 +32,15 @@ fn offset(transfer: Transfer, word: u32, tag: u32) -> u64 {
     (transfer.slots.wrapping_add(8 * word).wrapping_add(copy)).into()
 }
 
-/// This warp's entry of the list that starts at offset `list`, which may be past the list's end.
-#[inline(always)]
-pub(super) fn own(step: StepRef, list: u32, turn: &Turn) -> Transfer {
-    step.entry(list, (turn.own_thread() / WARP) as i32)
-}
-
-/// Calls `f` for this warp's share of the `count` transfers at offset `list`, of which `own` is the first.
-/// All warps make as many calls, so the last may be for a transfer of no words.
+/// Calls `f` for the share that warp number `warp` has of the `count` transfers at offset `list`. All warps
+/// make as many calls, so the last may be for a transfer of no words. The first may read past the list.
 #[inline(always)]
 fn each<const IS_SHORT: bool>(
     (step, list, count): (StepRef, u32, u32),
-    mut own: Transfer,
-    turn: &Turn,
+    warp: u32,
     mut f: impl FnMut(Transfer),
 ) {
-    let (warp, mut first) = (turn.own_thread() / WARP, 0);
+    let (mut own, mut first) = (step.entry::<Transfer>(list, warp as i32), 0);
     loop {
         own.words = select_unpredictable(first + warp < count, own.words, 0);
         f(own);
@@ -80,35 +72,29 @@ fn in_batches<const N: usize, const IS_SHORT: bool>(
     }
 }
 
-/// Makes the step's sends, of which it has at least one. The caller has passed a barrier since their words
-/// were written.
+/// Makes the step's sends. The caller has passed a barrier since their words were written.
 #[inline(always)]
 pub(super) fn send(step: StepRef, frame: Frame, turn: &Turn) {
-    // Past the list, a faster warp may be patching the next step.
-    let index = (turn.own_thread() / WARP).min(frame.after.sends() - 1);
-    let own = step.entry(frame.offsets.sends(), index as i32);
-    send_from::<false>(step, frame, own, turn::bank(), turn);
+    send_from::<false>((step, frame.offsets.sends(), frame.after.sends()), turn);
 }
 
-/// As [`send`], for short sends. The caller has loaded this warp's [`own`] and the `bank` ahead.
+/// As [`send`], for short sends, whose offset in the step is `list`.
 #[inline(always)]
-pub(super) fn send_short(step: StepRef, frame: Frame, own: Transfer, bank: u64, turn: &Turn) {
-    send_from::<true>(step, frame, own, bank, turn);
+pub(super) fn send_short(step: StepRef, frame: Frame, list: u32, turn: &Turn) {
+    send_from::<true>((step, list, frame.after.sends()), turn);
 }
 
+/// The last warps send, so that the first ones can begin to receive meanwhile.
 #[inline(always)]
-fn send_from<const IS_SHORT: bool>(
-    step: StepRef,
-    frame: Frame,
-    own: Transfer,
-    bank: u64,
-    turn: &Turn,
-) {
-    let list = (step, frame.offsets.sends(), frame.after.sends());
+fn send_from<const IS_SHORT: bool>(list: (StepRef, u32, u32), turn: &Turn) {
+    let warp = (sys::THREADS - 1 - turn.own_thread()) / WARP;
+    // Only a transfer that is not short has votes, for which the warp has to be seen to stay together.
+    if IS_SHORT && warp >= list.2 || !IS_SHORT && sys::warp_all(warp >= list.2) {
+        return;
+    }
     each::<IS_SHORT>(
         list,
-        own,
-        turn,
+        warp,
         #[inline(always)]
         |transfer| {
             let tag = turn.epoch.wrapping_add_signed(transfer.lead());
@@ -117,11 +103,12 @@ fn send_from<const IS_SHORT: bool>(
                 turn,
                 #[inline(always)]
                 |first| {
-                    let word = |k: usize| first + k as u32 * WARP;
-                    let data = unroll::<2, _>(|k| take_outgoing(transfer, word(k)));
-                    let slots = bank.wrapping_add(offset(transfer, first, tag));
+                    let slots = turn::bank().wrapping_add(offset(transfer, first, tag));
                     unroll::<2, _>(|k| {
-                        slot(slots, k).send_if(word(k) < transfer.words, tag, data[k])
+                        let word = first + k as u32 * WARP;
+                        if word < transfer.words {
+                            send_word(transfer.stage + word, slot(slots, k), tag);
+                        }
                     });
                 },
             );
@@ -129,27 +116,19 @@ fn send_from<const IS_SHORT: bool>(
     );
 }
 
-/// Reads a word that is to be sent, or anything if the transfer is not that long. A word of the stage is
-/// also cleared, so that what the next tile leaves unwritten is sent as zero.
+/// Sends the word at `index`, counted as in a send. A word of the stage is also cleared, so that what the next
+/// tile leaves unwritten is sent as zero.
 #[inline(always)]
-fn take_outgoing(transfer: Transfer, word: u32) -> u32 {
+fn send_word(index: u32, slot: Tagged, tag: u32) {
     const HALF: u32 = STAGE_BYTES as u32 / 4;
-    // The launch's first word, which nothing writes, counted as a send's are.
-    const IDLE: u32 = ((offset_of!(Arena, launch) - offset_of!(Arena, stage)) / 4) as u32 - HALF;
-    let index = select_unpredictable(
-        word < transfer.words,
-        transfer.stage.wrapping_add(word),
-        IDLE,
-    );
     let from = stage().wrapping_add(HALF as usize + index as usize);
     // SAFETY: the planner gave the transfer its words, and no task is running. In the stage each word
-    // belongs to one transfer, and so to one thread. `IDLE` is in the arena, past the stage.
+    // belongs to one transfer, and so to one thread.
     unsafe {
-        let data = from.read();
+        slot.send(tag, from.read());
         if index < HALF {
             from.write(0);
         }
-        data
     }
 }
 
@@ -159,11 +138,10 @@ fn take_outgoing(transfer: Transfer, word: u32) -> u32 {
 pub(super) fn receive<const IS_SHORT: bool>(step: StepRef, frame: Frame, turn: &Turn) -> bool {
     let waits = if IS_SHORT { 0 } else { frame.before.waits() };
     let list = frame.offsets.waits() + waits * size_of::<Transfer>() as u32;
-    let (own, mut ready) = (own(step, list, turn), true);
+    let mut ready = true;
     each::<IS_SHORT>(
         (step, list, frame.before.receives()),
-        own,
-        turn,
+        turn.own_thread() / WARP,
         #[inline(always)]
         |transfer| {
             if IS_SHORT || sys::warp_all(transfer.words <= Transfer::SHORT) {

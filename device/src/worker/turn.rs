@@ -90,8 +90,10 @@ impl Turn {
         // place is written again only after a barrier in `renew`. `Active::begin` got the status word's
         // address from the map.
         let (place, status) = unsafe { ((*claim()).place, Word::at((*arena()).active.status)) };
+        // SAFETY: the excerpt was pointed at the claim before that barrier too.
+        let first = unsafe { (*arena()).excerpt.first };
         Self {
-            at: Cursor::to(place.step),
+            at: Cursor::to(place.step.max(first)),
             resume: place.resume,
             epoch: place.epoch,
             iteration: place.iteration,

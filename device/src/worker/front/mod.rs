@@ -12,25 +12,29 @@ mod poll;
 mod track;
 
 use super::arena::{Arena, arena, map};
-use super::decision::{AGAIN, LEAVE, News};
+use super::decision::{AGAIN, COPY, FINISH, LEAVE, News};
 use super::prepared::Kept;
 use crate::protocol::Map;
 use crate::protocol::board::Notice;
 use crate::protocol::ring::{self, Asked, flag};
 use crate::sys;
 pub(super) use inbox::Inbox;
-use inbox::{ENDED, NO_TRACK, ORDERS, Pace, Watch};
+use inbox::{ENDED, ORDERS, TRACK_WORDS, WORDS};
 use perennial_shared::TRACKS;
 use perennial_shared::block::Front;
 use perennial_shared::hub::Event;
-use phase::{CLEARING, COLLECTING, HALTED, PENDING, RUNNING};
+use phase::*;
+use poll::Probe;
+
+/// The thread that starts and ends submissions. In a block of the usual size, its warp does not poll.
+const LAST: u32 = sys::THREADS - 1;
 
 /// Sets the front block up, at the start of a launch.
 #[inline(always)]
 pub(super) fn begin(map: &Map, arena: &mut Arena) {
     map.on_boards(|board| board.begin(map.launch().id));
-    (arena.inbox.watch, arena.inbox.pace) = (Watch::FIRST, Pace::default());
-    arena.active.claim = 0;
+    (arena.inbox.watch, arena.active.claim) = Default::default();
+    (arena.inbox.watch.tracks, arena.inbox.watch.until) = (TRACKS as u32, u64::MAX);
 }
 
 /// Acts on the `last` news, and polls. A submission that has `Ended` is finished first. If the poll then
@@ -39,55 +43,91 @@ pub(super) fn begin(map: &Map, arena: &mut Arena) {
 /// Says whether this block can run that submission at once. If not, `last` is left as what [`consider`] has
 /// to act on.
 #[inline(always)]
-pub(super) fn await_news(last: &mut News) -> bool {
-    match *last {
-        News::Ended => finish(),
-        News::Copied => return false,
-        _ => {}
-    }
-    let (arena, thread) = (arena(), sys::thread_idx_x());
-    // SAFETY: the watch is written only in a decision or in `finish`, and both end with a barrier.
-    let (watch, kept) = (unsafe { (*arena).inbox.watch }, Kept::read(thread));
-    if !poll::watch(core::mem::replace(last, News::None) == News::Paused) {
+pub(super) fn await_news(last: &mut News, thread: u32) -> bool {
+    if *last == News::Copied {
         return false;
     }
+    let (arena, (index, front), has_ended) = (arena(), current(), *last == News::Ended);
+    // SAFETY: the last write of the watch came before a barrier, and so will the next.
+    let (mut watch, kept) = (unsafe { (*arena).inbox.watch }, Kept::read(thread));
+    watch.expects |= has_ended;
+    watch.is_calm &= core::mem::replace(last, News::None) != News::Paused;
+    watch.is_gentle &= watch.is_calm & !watch.expects;
+    // The polling warps make ready while the last one tells the host.
+    let is_teller = has_ended && finish(index, &front, thread);
+    // With no value in the other case, the assembler would hold registers for these throughout the kernel.
+    let now = if is_teller { watch.pace.pause() } else { 0 };
+    let own = match thread < 2 + TRACK_WORDS * watch.tracks {
+        true => Probe::new(thread, index, watch.expects, has_ended),
+        false => Probe::default(),
+    };
+    if has_ended && !sys::vote(is_teller | (thread != LAST)) {
+        *last = News::Overdue;
+        return false;
+    }
+    if is_teller {
+        // SAFETY: the poll that is under way meanwhile touches only the inbox's words, until its vote. In a
+        // small block it also reads the tracks, but after the barrier below.
+        let (state, watch) = unsafe { (&mut (*arena).state, &mut (*arena).inbox.watch) };
+        track::advance(&map(), state, index, now);
+        watch.expect(map().launch(), now);
+    }
+    if WORDS as u32 > sys::THREADS {
+        sys::sync_threads();
+    }
+    if !poll::watch(watch, index, own, thread) {
+        return false;
+    }
+    *last = News::Started;
     // SAFETY: the poll ended with a barrier after it wrote the words, and another comes before the next.
-    let words = inbox::doorbell(unsafe { &(*arena).inbox }, watch.expected);
-    let (index, bell) = (watch.expected, ring::unpack(&words));
+    let words = inbox::doorbell(unsafe { &(*arena).inbox.words }, index);
+    let bell = ring::unpack(&words);
     if bell.has(flag::PARCEL) {
         parcel::deliver(index);
         sys::sync_threads();
     }
-    let (begins, is_own) = (bell.has(watch.queueless), bell.has(flag::BRIEF));
-    *last = if begins { News::Started } else { News::Copied };
-    // SAFETY: several warps work side by side, until the barrier below. `start` writes the state, but for the
-    // claim's place, which `advance` has put at its start. `find` writes that and the excerpt.
+    // SAFETY: until the barrier below, one thread has the state, one has `Active`, and `find` the excerpt.
     let is_found = unsafe {
-        if begins & (thread == sys::THREADS - 1) {
-            track::start(&map(), &raw mut (*arena).state, index, &words);
+        if thread == LAST {
+            track::start(&map(), &mut (*arena).state, index, &words);
         }
-        if begins & (thread == sys::THREADS / 4) {
+        if thread == sys::THREADS / 4 {
             map().count(Event::QuickStart);
         }
-        if is_own & (thread == sys::THREADS / 2) {
+        if thread == sys::THREADS / 2 {
             (*arena).active.begin(&map(), index, &bell.job(0), false);
             (*arena).active.keep_parameters(&bell);
         }
-        let claim = &raw mut (*arena).state.claims[index as usize % TRACKS];
-        is_own && kept.find(bell.plan, claim, thread)
+        bell.has(flag::BRIEF) && kept.find(bell.plan, thread)
     };
     sys::sync_threads();
     is_found
 }
 
+/// Ends the submission of `track`, and says whether this thread has told the host. The last warp first
+/// collects it if need be, and gives up if the workers take too long. A barrier has followed all that this
+/// block wrote for it, as every action ends with one, and a brief item has nothing to do after its last.
+#[inline(always)]
+fn finish(track: u32, front: &Front, thread: u32) -> bool {
+    let waits = (thread + sys::WARP > LAST) & (front.phase == COLLECTING);
+    let is_over = || !sys::warp_all(waits) || track::collect(&map(), track);
+    let is_over = match front.flags & flag::RETURNS {
+        0 => is_over(),
+        _ => parcel::send_back(track, front.sequence, is_over),
+    };
+    let is_teller = is_over & (thread == LAST);
+    if is_teller {
+        track::tell_host(&map(), track, front);
+    }
+    is_teller
+}
+
 /// Delivers the parcel of the current track's submission, or clears its bank, as its phase asks.
 #[inline(always)]
 pub(super) fn copy() -> News {
-    let (index, front) = current();
-    if front.phase == CLEARING {
-        parcel::clear_bank();
-    } else {
-        parcel::deliver(index);
+    match current() {
+        (_, front) if front.phase == CLEARING => parcel::clear_bank(),
+        (index, _) => parcel::deliver(index),
     }
     News::Copied
 }
@@ -103,67 +143,41 @@ fn current() -> (u32, Front) {
     }
 }
 
-/// Ends the current track's submission. The last thread tells the host, which may take a fence, and
-/// meanwhile the first makes ready for the next doorbell.
-#[inline(always)]
-fn finish() {
-    let (map, arena, (index, front)) = (map(), arena(), current());
-    if front.flags & flag::RETURNS != 0 {
-        parcel::send_back(index, front.sequence);
-    }
-    sys::sync_threads();
-    if sys::thread_idx_x() == sys::THREADS - 1 {
-        // `work_for` has already told the host of a submission that it collected.
-        if front.phase != COLLECTING {
-            track::tell_host(&map, index, &front);
-        }
-        // SAFETY: the only other use of the pace is in a poll, which is outside this function's two
-        // barriers.
-        unsafe { (*arena).inbox.pace.await_answer(&map) };
-    }
-    if sys::is_first() {
-        // SAFETY: between this function's two barriers, no other thread touches the state or the watch.
-        let (state, watch) = unsafe { (&mut (*arena).state, &mut (*arena).inbox.watch) };
-        map.status(sys::block_idx_x(), index).store_relaxed_gpu(0);
-        track::advance(&map, state, index);
-        watch.expect(&map, index, state.running);
-        watch.until = sys::now().saturating_add(map.launch().idle_ns);
-        sys::reset_backoff();
-    }
-    sys::sync_threads();
-}
-
 /// Decides what the block does after `news`.
 #[inline(always)]
 pub(super) fn consider(arena: &mut Arena, news: News) -> u32 {
-    let mut index = arena.active.claim;
-    if news == News::Copied {
-        track::admit(&arena.map(), arena, index);
-    } else if news != News::Started {
-        match serve(arena) {
-            Ok(chosen) => index = chosen,
-            Err(decision) => return decision,
+    match news {
+        News::Started => {}
+        News::Copied => track::admit(&arena.map(), arena, arena.active.claim),
+        News::Overdue => track::stop_collecting(&arena.map(), &mut arena.state, arena.active.claim),
+        _ if let Some(decision) = serve(arena) => return decision,
+        _ => {}
+    }
+    match arena.state.tracks[arena.active.claim as usize % TRACKS].phase {
+        IN_FRONT => arena.hand_over(&arena.map(), arena.active.claim, false),
+        DELIVERING | CLEARING => COPY,
+        COLLECTING | RETURNING => FINISH,
+        // It has halted or gone to the workers. Either changes which words to poll, so the next poll must not
+        // count on the last one's values.
+        _ => {
+            let watch = &mut arena.inbox.watch;
+            (watch.is_calm, watch.expects, watch.until) = (false, false, u64::MAX);
+            AGAIN
         }
     }
-    // If the track needs nothing of this block, it has halted or gone to the workers. Either changes which
-    // words to poll, so the next poll must not count on the last one's values.
-    track::work_for(&arena.map(), arena, index).unwrap_or_else(|| {
-        arena.inbox.watch.force_serving();
-        AGAIN
-    })
 }
 
-/// Serves every track by what the last poll found, answers a recall, and decides whether to leave. Gives a
-/// track that needs this block, or else the decision as an error.
+/// Serves every track by what the last poll found, answers a recall, and decides whether to leave. Gives the
+/// decision, unless it has made a track that needs this block the current one.
 #[inline(always)]
-fn serve(arena: &mut Arena) -> Result<u32, u32> {
+fn serve(arena: &mut Arena) -> Option<u32> {
     let asked = Asked::of(arena.inbox.words[0]);
     let notice = Notice(arena.inbox.words[1]);
     let is_recalled = u32::from(asked.recall) != arena.state.recalls;
     let mut tracks = u32::from(asked.tracks).min(TRACKS as u32);
-    // `busy` says that the kernel has work. `needy` has a bit for each track that needs this block, and
-    // `restless` for each that has to be served again even if no word changes.
-    let (mut busy, mut needy, mut restless, mut freed) = (false, 0u32, 0u32, NO_TRACK);
+    // `busy` says that the kernel has work. `needy` has a bit for each track that needs this block, `restless`
+    // for each that has to be served again even if no word changes, and `freed` for one that has just ended.
+    let (mut busy, mut needy, mut restless, mut freed) = (false, 0u32, 0u32, 0u32);
     for index in 0..arena.inbox.watch.tracks {
         let front = &mut arena.state.tracks[index as usize % TRACKS];
         let (was, sequence) = (front.phase, front.sequence);
@@ -178,11 +192,11 @@ fn serve(arena: &mut Arena) -> Result<u32, u32> {
         if (was, front.phase) == (RUNNING, PENDING) {
             let (inbox, first) = (&mut arena.inbox, inbox::first_word(index) as usize);
             inbox.words[first + ORDERS] = inbox.words[first + ENDED];
-            (has_moved, freed, inbox.watch.until) = (false, index, u64::MAX);
+            (has_moved, freed, inbox.watch.until) = (false, 1 << index, u64::MAX);
         }
         busy |= has_moved || !matches!(front.phase, PENDING | HALTED);
-        restless |= u32::from(has_moved || !phase::is_at_rest(front)) << index;
-        needy |= u32::from(phase::needs_front_block(front)) << index;
+        restless |= u32::from(has_moved || !is_at_rest(front)) << index;
+        needy |= u32::from(needs_front_block(front)) << index;
         if front.phase != PENDING {
             tracks = tracks.max(index + 1);
         }
@@ -194,19 +208,28 @@ fn serve(arena: &mut Arena) -> Result<u32, u32> {
         arena.state.recalls = asked.recall.into();
         map.request().answer(asked.recall);
     }
-    // Tracks that need this block take turns.
-    let after = arena.active.claim + 1;
-    let chosen = (after + needy.rotate_right(after).trailing_zeros()) % u32::BITS;
-    let (launch, watch) = (map.launch(), &mut arena.inbox.watch);
-    let (worked_for, running) = (needy & 1 << chosen, arena.state.running);
-    watch.review(map, tracks, restless, worked_for, running, freed);
-    if watch.expected != NO_TRACK {
-        arena.active.claim = watch.expected;
+    let (launch, watch, current) = (
+        map.launch(),
+        &mut arena.inbox.watch,
+        &mut arena.active.claim,
+    );
+    // Polls are not gentle where submissions overlap or blocks are reserved, as a quick answer to the next
+    // doorbell matters more there.
+    watch.is_gentle = arena.state.running.is_power_of_two() && launch.partitions == 1;
+    if needy != 0 {
+        // Tracks that need this block take turns.
+        *current = (*current + 1 + needy.rotate_right(*current + 1).trailing_zeros()) % u32::BITS;
+    } else if freed != 0 && !watch.is_gentle {
+        (*current, watch.expects) = (freed.trailing_zeros(), true);
     }
+    watch.expects &= needy == 0 && *current < tracks && restless >> *current & 1 == 0;
+    let is_calm = restless & !(needy & 1 << *current) == 0 && tracks == watch.tracks;
+    watch.is_calm = is_calm && launch.has_quick_polls != 0;
+    watch.tracks = tracks;
 
     let mut leaving = asked.leave == launch.id || notice.leaving(launch.id);
     // A track that was waiting for the freed one begins at the next serving.
-    if busy || freed != NO_TRACK && restless != 0 {
+    if busy || freed != 0 && restless != 0 {
         watch.until = u64::MAX;
         sys::reset_backoff();
     } else {
@@ -216,11 +239,10 @@ fn serve(arena: &mut Arena) -> Result<u32, u32> {
     }
     if leaving {
         map.leave();
-        return Err(LEAVE);
+        return Some(LEAVE);
     }
-    if needy == 0 {
+    (needy == 0).then(|| {
         sys::relax();
-        return Err(AGAIN);
-    }
-    Ok(chosen)
+        AGAIN
+    })
 }

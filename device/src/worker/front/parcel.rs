@@ -1,6 +1,6 @@
 //! The copies that all threads of the front block make for a submission (rules 2 and 7).
 
-use super::inbox;
+use super::inbox::doorbell;
 use crate::protocol::{ring, wire::Returned};
 use crate::sys;
 use crate::worker::arena::{Quad, arena, map};
@@ -17,7 +17,7 @@ pub(super) fn deliver(track: u32) {
     const A_ROW: u32 = ROW_BYTES as u32 / 16;
     // SAFETY: the polled words are written only during a poll, and barriers part this from the last and the
     // next.
-    let bell = ring::unpack(&inbox::doorbell(unsafe { &(*arena()).inbox }, track));
+    let bell = ring::unpack(&doorbell(unsafe { &(*arena()).inbox.words }, track));
     let [parcel, bytes, rows, _] = bell.parameters;
     let (in_rows, rows_start) = (rows as u32 * A_ROW, (parcel + bytes) as *const Row);
     // SAFETY: the host keeps the parcel, the bank and the rows' buffers until the submission is over, and
@@ -40,13 +40,20 @@ pub(super) fn deliver(track: u32) {
     });
 }
 
-/// Sends the buffers that submission `sequence` of `track` returns to the host.
+/// Sends the buffers that submission `sequence` of `track` returns to the host, if all threads find that it
+/// `is_over`, and says whether they did. It ends with a barrier.
 #[inline(always)]
-pub(super) fn send_back(track: u32, sequence: u64) {
-    let tag = Returned::tag(track, sequence);
-    for index in 0..MIRRORS {
-        // SAFETY: the hub has the list, which has this many entries.
-        let entry = unsafe { (map().returns(track) as *const Return).add(index).read() };
+pub(super) fn send_back(track: u32, sequence: u64, is_over: impl FnOnce() -> bool) -> bool {
+    // SAFETY: the hub has the list, which has so many entries. It was written before the submission began.
+    let read =
+        |index: usize| unsafe { *(map().returns(track) as *const Return).add(index % MIRRORS) };
+    // Each entry is asked for ahead, so that only its buffer is waited for.
+    let (tag, mut next) = (Returned::tag(track, sequence), read(0));
+    if !sys::vote(is_over()) {
+        return false;
+    }
+    for index in 1..=MIRRORS {
+        let entry = core::mem::replace(&mut next, read(index));
         if sys::warp_all(entry.words == 0) {
             break;
         }
@@ -57,6 +64,8 @@ pub(super) fn send_back(track: u32, sequence: u64) {
         });
         sys::keep_rolled();
     }
+    sys::sync_threads();
+    true
 }
 
 /// Clears the bank of the current claim, whose submission has stopped short.

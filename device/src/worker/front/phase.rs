@@ -1,7 +1,6 @@
 //! How far the submission at the head of a track has come. [`enter`] lists which phase may follow which,
 //! and the order of the numbers matters to [`needs_front_block`] and [`is_at_rest`].
 
-use crate::protocol::ring::flag;
 use perennial_shared::block::Front;
 
 /// Its doorbell has not come, or it waits for another track.
@@ -34,7 +33,7 @@ pub(super) fn enter(front: &mut Front, to: u16) {
             to != from && matches!(to, DELIVERING | IN_FRONT | COLLECTING | RUNNING | HALTED)
         }
         IN_FRONT => matches!(to, PENDING | CLEARING),
-        COLLECTING => matches!(to, PENDING | RETURNING | RUNNING),
+        COLLECTING => matches!(to, PENDING | RUNNING),
         RUNNING | STOPPING => to != from && matches!(to, PENDING | RETURNING | CLEARING | STOPPING),
         CLEARING => to == HALTED,
         HALTED => to == RELEASED,
@@ -52,11 +51,4 @@ pub(super) fn needs_front_block(front: &Front) -> bool {
 #[inline(always)]
 pub(super) fn is_at_rest(front: &Front) -> bool {
     (RUNNING..=HALTED).contains(&front.phase) || front.phase == PENDING && front.awaited == 0
-}
-
-/// The doorbell flags that let a submission start with no queue. A broadcast needs idle workers, so it
-/// counts only if `running`, the mask of the tracks that they have, is empty.
-#[inline(always)]
-pub(super) fn queueless(running: u32) -> u16 {
-    flag::BRIEF | if running == 0 { flag::BROADCAST } else { 0 }
 }

@@ -7,7 +7,6 @@ use crate::protocol::ring::{self, Command, Doorbell, flag};
 use crate::protocol::track::{End, Telling, Track};
 use crate::sys::{self, Word};
 use crate::worker::arena::Arena;
-use crate::worker::decision::{COPY, FINISH};
 use perennial_shared::block::{Front, State};
 use perennial_shared::hub::Event;
 use perennial_shared::program::{BANK_EPOCH, BANK_PARAMETERS, Header};
@@ -21,7 +20,7 @@ const COLLECT_TICKS: u32 = 20 * sys::TICKS_PER_US;
 pub(super) fn serve(arena: &mut Arena, track: u32, aborted: bool) {
     progress(&arena.map(), arena, track, aborted);
     // A track that has just been freed takes its next doorbell from the same poll.
-    let words = inbox::doorbell(&arena.inbox, track);
+    let words = inbox::doorbell(&arena.inbox.words, track);
     let front = &arena.state.tracks[track as usize % TRACKS];
     if front.phase != PENDING || !ring::is_whole(&words, front.sequence) {
         return;
@@ -61,92 +60,78 @@ fn is_blocked(map: &Map, arena: &mut Arena, track: u32) -> bool {
     tracks[index].awaited != 0
 }
 
-/// Starts a submission that has nothing left to wait for or to be copied: on this block, by a broadcast, or
-/// through its queues. If it is cancelled, or its bank has just been cleared, halts the track instead.
+/// Starts a submission that has nothing left to wait for or to be copied. If it is cancelled, or its bank has
+/// just been cleared, tells the host that it has stopped short instead.
 #[inline(always)]
 pub(super) fn admit(map: &Map, arena: &mut Arena, track: u32) {
-    let (words, state) = (inbox::doorbell(&arena.inbox, track), &mut arena.state);
-    let (bell, front) = (ring::unpack(&words), state.tracks[track as usize % TRACKS]);
+    let (words, state) = (inbox::doorbell(&arena.inbox.words, track), &mut arena.state);
+    let front = state.tracks[track as usize % TRACKS];
     let is_cancelled = ring::command(words[ring::ORDERS], front.sequence) != Command::Run;
     if front.phase == CLEARING || is_cancelled {
         return halt(map, state, track);
     }
     state.claims[track as usize % TRACKS].begin(0);
-    // SAFETY: the exclusive borrow of `state` shows that no other thread is touching it.
-    unsafe {
-        if bell.has(queueless(state.running)) {
-            return start(map, state, track, &words);
-        }
-        note_start(state, track, &bell, RUNNING);
+    start(map, state, track, &words);
+}
+
+/// Begins the submission whose doorbell is `words`: leaves it for this block to run, broadcasts it if the
+/// workers are idle, or opens its queues.
+#[inline(always)]
+pub(super) fn start(map: &Map, state: &mut State, track: u32, words: &Bell) {
+    let (bell, front) = (
+        ring::unpack(words),
+        &mut state.tracks[track as usize % TRACKS],
+    );
+    if bell.has(flag::TIMED) {
+        front.began = sys::now();
     }
-    let mut job = bell.job(front.sequence);
-    let header = bell.image as *const Header;
+    if bell.has(flag::INLINE) {
+        // SAFETY: every bank has room for these parameters, and its last user has ended, as submissions that
+        // share a bank clash (rule 2).
+        unsafe { ((bell.bank + BANK_PARAMETERS) as *mut [u64; 4]).write(bell.parameters) };
+    }
+    let phase = if bell.has(flag::BRIEF) {
+        IN_FRONT
+    } else if bell.has(flag::BROADCAST) & (state.running == 0) {
+        // This load is not waited for until the stores and the fence below are under way.
+        let (epoch, number) = (count_epoch(&bell), state.broadcasts.wrapping_add(1));
+        let collects = bell.has(flag::COLLECT);
+        map.broadcast()
+            .announce(number, track, front.sequence, words);
+        let shares = u32::from(bell.items) + u32::from(collects);
+        map.track(track).begin(shares, Telling::of(&bell));
+        map.broadcast().begin(number, epoch);
+        map.count(Event::Broadcast);
+        state.broadcasts = number;
+        if collects { COLLECTING } else { RUNNING }
+    } else {
+        open_queues(map, track, &bell, front.sequence);
+        RUNNING
+    };
+    enter(front, phase);
+    state.running |= u32::from(phase != IN_FRONT) << track;
+    front.flags = bell.flags;
+    state.claims[track as usize % TRACKS].job = bell.job(front.sequence);
+}
+
+#[inline(always)]
+fn open_queues(map: &Map, track: u32, bell: &Doorbell, sequence: u64) {
+    let (mut job, header) = (bell.job(sequence), bell.image as *const Header);
     // SAFETY: the host keeps the plan until the submission is over, which cannot be before its last queue
     // is open.
     let (items, queues, mut queue) =
         unsafe { ((*header).items, (*header).queue_count, (*header).queues[0]) };
-    job.epoch = count_epoch(&bell).wrapping_add(1);
-    map.track(track).begin(items, Telling::of(&bell));
+    job.epoch = count_epoch(bell).wrapping_add(1);
+    map.track(track).begin(items, Telling::of(bell));
     for next in 1..=queues {
         job.table = bell.image + queue.table;
         map.queue(track, queue.partition)
             .open(job, queue.items, bell.has(flag::URGENT));
         if next < queues {
-            // SAFETY: a queue is still to be opened, so the submission cannot be over, and the host still
-            // keeps the plan.
+            // SAFETY: a queue is still to be opened, so the host still keeps the plan.
             queue = unsafe { (*header).queues[next as usize % PARTITIONS] };
         }
         sys::keep_rolled();
-    }
-}
-
-/// Begins a submission that needs no queue: leaves it for this block to run, or broadcasts it.
-///
-/// # Safety
-/// No other thread is touching `state`, but for the place of the track's claim.
-#[inline(always)]
-pub(super) unsafe fn start(map: &Map, state: *mut State, track: u32, words: &Bell) {
-    let bell = ring::unpack(words);
-    // SAFETY: this does not touch the claim's place, and the caller keeps other threads off the rest.
-    unsafe {
-        if bell.has(flag::BRIEF) {
-            return note_start(state, track, &bell, IN_FRONT);
-        }
-        let (number, collects) = ((*state).broadcasts.wrapping_add(1), bell.has(flag::COLLECT));
-        let sequence = (*state).tracks[track as usize % TRACKS].sequence;
-        // This load is not waited for until the stores and the fence below are under way.
-        let epoch = count_epoch(&bell);
-        map.broadcast().announce(number, track, sequence, words);
-        let phase = if collects { COLLECTING } else { RUNNING };
-        note_start(state, track, &bell, phase);
-        let shares = u32::from(bell.items) + u32::from(collects);
-        map.track(track).begin(shares, Telling::of(&bell));
-        map.broadcast().begin(number, epoch);
-        (*state).broadcasts = number;
-    }
-    map.count(Event::Broadcast);
-}
-
-/// Notes that a submission has begun in this `phase`, and puts the parameters of its doorbell in its bank.
-///
-/// # Safety
-/// No other thread is touching the track, or the job of its claim.
-#[inline(always)]
-unsafe fn note_start(state: *mut State, track: u32, bell: &Doorbell, phase: u16) {
-    let index = track as usize % TRACKS;
-    // SAFETY: the caller keeps other threads off the track and the job. Every bank has room for these
-    // parameters, and its last user has ended, as submissions that share a bank clash (rule 2).
-    unsafe {
-        if bell.has(flag::INLINE) {
-            ((bell.bank + BANK_PARAMETERS) as *mut [u64; 4]).write(bell.parameters);
-        }
-        let front = &mut (*state).tracks[index];
-        if bell.has(flag::TIMED) {
-            front.began = sys::now();
-        }
-        enter(front, phase);
-        (*state).running |= u32::from(phase != IN_FRONT) << track;
-        (front.flags, (*state).claims[index].job) = (bell.flags, bell.job(front.sequence));
     }
 }
 
@@ -176,38 +161,26 @@ pub(super) fn tell_host(map: &Map, track: u32, front: &Front) {
     map.track(track).finish_lightly(front.sequence);
 }
 
-/// Makes `track` the current one. If it is being collected, waits a little for the workers to end it. Gives
-/// what the whole block has to do for it next, if anything.
+/// Waits a little for the workers to end the submission of `track` whole, and says whether they have.
 #[inline(always)]
-pub(super) fn work_for(map: &Map, arena: &mut Arena, track: u32) -> Option<u32> {
-    arena.active.claim = track;
-    let front = &mut arena.state.tracks[track as usize % TRACKS];
-    if front.phase == IN_FRONT {
-        return Some(arena.hand_over(map, track, false));
-    }
-    if front.phase == COLLECTING {
-        let began = sys::ticks();
-        while !map.track(track).is_collected() {
-            if sys::ticks().wrapping_sub(began) >= COLLECT_TICKS {
-                map.track(track).retire(front.sequence, 1, End::Whole);
-                enter(front, RUNNING);
-                return None;
-            }
-            sys::relax();
-            sys::keep_rolled();
+pub(super) fn collect(map: &Map, track: u32) -> bool {
+    let began = sys::ticks();
+    loop {
+        let is_over = sys::warp_all(map.track(track).is_collected());
+        if is_over | (sys::ticks().wrapping_sub(began) >= COLLECT_TICKS) {
+            return is_over;
         }
-        if front.flags & flag::RETURNS == 0 {
-            tell_host(map, track, front);
-        } else {
-            enter(front, RETURNING);
-        }
-        map.count(Event::Collect);
+        sys::relax();
+        sys::keep_rolled();
     }
-    match front.phase {
-        DELIVERING | CLEARING => Some(COPY),
-        COLLECTING | RETURNING => Some(FINISH),
-        _ => None,
-    }
+}
+
+/// Leaves the submission of `track`, which this block has been collecting, to the workers to end.
+#[inline(always)]
+pub(super) fn stop_collecting(map: &Map, state: &mut State, track: u32) {
+    let front = &mut state.tracks[track as usize % TRACKS];
+    map.track(track).retire(front.sequence, 1, End::Whole);
+    enter(front, RUNNING);
 }
 
 /// Moves a submission that has begun towards its end: notices that it has ended, stops it on a cancel or an
@@ -235,7 +208,7 @@ fn progress(map: &Map, arena: &mut Arena, track: u32, aborted: bool) {
         } else if front.flags & flag::RETURNS != 0 {
             enter(front, RETURNING);
         } else {
-            advance(map, state, track);
+            advance(map, state, track, sys::now());
         }
     } else if front.phase == RUNNING && must_stop {
         map.abort(track);
@@ -250,7 +223,7 @@ fn progress(map: &Map, arena: &mut Arena, track: u32, aborted: bool) {
         enter(front, RELEASED);
     } else if front.phase == RELEASED {
         map.track(track).finish(front.sequence);
-        advance(map, state, track);
+        advance(map, state, track, sys::now());
     }
 }
 
@@ -263,14 +236,18 @@ fn halt(map: &Map, state: &mut State, track: u32) {
     front.flags = 0;
 }
 
-/// Moves past a submission that is over.
+/// Moves past a submission that was over at the time `now`.
 #[inline(always)]
-pub(super) fn advance(map: &Map, state: &mut State, track: u32) {
+pub(super) fn advance(map: &Map, state: &mut State, track: u32, now: u64) {
     let front = &mut state.tracks[track as usize % TRACKS];
     if front.flags & flag::TIMED != 0 {
         let timer = map.timer(state.claims[track as usize % TRACKS].job.image);
-        timer.report(front.sequence, sys::now().wrapping_sub(front.began));
+        timer.report(front.sequence, now.wrapping_sub(front.began));
     }
+    if front.phase == COLLECTING {
+        map.count(Event::Collect);
+    }
+    map.status(sys::block_idx_x(), track).store_relaxed_gpu(0);
     enter(front, PENDING);
     (front.sequence, front.awaited) = (front.sequence + 1, 0);
     state.running &= !(1 << track);
