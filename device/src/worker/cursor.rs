@@ -63,8 +63,9 @@ impl Cursor {
     }
 
     /// Fills the excerpt with the image from this place on, and gives the new cursor for the same place.
-    /// That drops any prepared items, unless the running one is prepared, and so the only one. Addresses that
-    /// count from the stage have the stage's address added as they are copied.
+    /// That drops any prepared items but the running one. If that is prepared, it is too long to keep, so
+    /// `make_room` has listed it first and alone. Addresses that count from the stage have the stage's address
+    /// added as they are copied.
     ///
     /// # Safety
     /// The cursor is at a step of the running plan, and the whole block calls this.

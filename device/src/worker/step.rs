@@ -36,7 +36,7 @@ impl StepRef {
     fn read<T: Pod>(self, offset: usize) -> T {
         // SAFETY: the caller of `at` promised a step with `STEP_BYTES` of the excerpt after it, and the
         // planner keeps a step's lists within that. Some callers read and ignore up to 32 entries past a list,
-        // which `Arena` has room for. A barrier follows each write to a step.
+        // which `Arena` has room for. A barrier follows each write to what is not ignored.
         unsafe { self.0.add(offset).cast::<T>().read() }
     }
 

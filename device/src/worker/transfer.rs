@@ -33,7 +33,8 @@ fn offset(transfer: Transfer, word: u32, tag: u32) -> u64 {
 }
 
 /// Calls `f` for the share that warp number `warp` has of the `count` transfers at offset `list`. All warps
-/// make as many calls, so the last may be for a transfer of no words. The first may read past the list.
+/// that call this make as many calls, so the last may be for a transfer of no words. The first may read past the
+/// list, where another warp may be patching the next step, and ignores what it finds there.
 #[inline(always)]
 fn each<const IS_SHORT: bool>(
     (step, list, count): (StepRef, u32, u32),

@@ -117,7 +117,7 @@ impl Mirrors {
         self.slots.iter().position(has)
     }
 
-    /// Copies a part of `buffer`, which the caller holds, from its mirror. Says whether there is a current one.
+    /// Copies a part of `buffer`, which nothing is writing, from its mirror. Says whether there is a current one.
     pub fn read(&mut self, buffer: u64, start: usize, out: &mut [u8]) -> bool {
         let Some(index) = self.find(buffer) else {
             return false;
@@ -142,7 +142,7 @@ impl Mirrors {
         is_current
     }
 
-    /// Puts all the `data` of `storage`, which the caller holds, in a mirror, and says whether it could.
+    /// Puts all the `data` of `storage`, which nothing is changing, in a mirror, and says whether it could.
     /// The data `is_new` unless it came from the device.
     pub fn fill(&mut self, storage: &Arc<Storage>, data: &[u8], is_new: bool) -> bool {
         // Relaxed: whoever sets it takes the lock next, and removes the mirror.

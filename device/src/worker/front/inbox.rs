@@ -37,7 +37,7 @@ pub(super) fn doorbell(words: &[u64; WORDS], track: u32) -> Bell {
     core::array::from_fn(|i| words[first_word(track) as usize + BELL + i])
 }
 
-/// What the next poll looks for. One thread writes it, after a barrier that follows the poll's reads.
+/// What the next poll looks for. Every thread takes a copy before the barrier or the vote that begins a poll.
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(16))]
 pub(super) struct Watch {

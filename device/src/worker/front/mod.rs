@@ -106,7 +106,7 @@ pub(super) fn await_news(last: &mut News, thread: u32) -> bool {
 
 /// Ends the submission of `track`, and says whether this thread has told the host. The last warp first
 /// collects it if need be, and gives up if the workers take too long. A barrier has followed all that this
-/// block wrote for it, as every action ends with one, and a brief item has nothing to do after its last.
+/// block wrote for it: every action that writes ends with one, and a brief item has no signals and no trace.
 #[inline(always)]
 fn finish(track: u32, front: &Front, thread: u32) -> bool {
     let waits = (thread + sys::WARP > LAST) & (front.phase == COLLECTING);

@@ -167,7 +167,7 @@ pub(super) fn collect(map: &Map, track: u32) -> bool {
     let began = sys::ticks();
     loop {
         let is_over = sys::warp_all(map.track(track).is_collected());
-        if is_over | (sys::ticks().wrapping_sub(began) >= COLLECT_TICKS) {
+        if is_over | !sys::warp_all(sys::ticks().wrapping_sub(began) < COLLECT_TICKS) {
             return is_over;
         }
         sys::relax();
