@@ -338,11 +338,15 @@ impl<'p> Submission<'p> {
         ring(booking.slot(&core.map), &booking.bell, booking.command);
 
         // The books are kept while the device is at work.
-        let name = booking.name();
+        let (name, has_given) = (booking.name(), booking.given.is_some());
         ledger.count(&booking);
         ledger.flight.push(booking);
         ledger.wake();
-        ledger.flight.retire();
+        // Reading `done` misses the cache whenever the device has written it, so a burst does so only now and
+        // then, unless that would leave it short of boxes and parcels.
+        if has_given || ledger.flight.tracks[0].bookings.len() <= 2 || name.1.is_multiple_of(16) {
+            ledger.flight.retire();
+        }
         if self.plan.learner.is_some() {
             let learner = ledger.learners.get_mut(&self.plan.first.source.id);
             let has_changed = learner.is_some_and(|learner| learner.note(&core.map, &core.jobs));
