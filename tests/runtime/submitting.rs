@@ -18,6 +18,7 @@ cases!(
     results_are_those_of_one_after_another,
     the_kernel_parks_and_comes_back,
     a_drop_finishes_the_work,
+    replays_outlive_their_plans,
     an_outbox_ends_with_its_runtime,
     a_replay_allocates_nothing,
     a_long_wait_holds_no_core,
@@ -221,6 +222,25 @@ fn a_drop_finishes_the_work(backend: Backend) -> Result<()> {
     stepper.check(0..100);
     assert_eq!(stepper.submit(0).err(), Some(Error::Stopped));
     Ok(())
+}
+
+/// Runs of one plan share a count of its image, which has to last until the last of them has ended.
+fn replays_outlive_their_plans(backend: Backend) -> Result<()> {
+    let rig = Rig::new(backend)?;
+    let (x, pause) = (rig.buffer(64)?, rig.pause());
+    let plans = [1, 2].map(|k| rig.plan_of(|graph| _ = graph.add(step(x.update(), k))));
+    let order = [0, 0, 0, 1, 1, 0, 0];
+    let handles = order.map(|index| plans[index].as_ref().unwrap().submit());
+    drop(plans);
+    // An image that had been freed would now have another in its place.
+    let others = [3, 4].map(|k| rig.plan_of(|graph| _ = graph.add(step(x.update(), k))));
+    drop(pause);
+    handles.into_iter().try_for_each(|handle| handle?.wait())?;
+    assert_all(
+        &x,
+        order.iter().fold(0, |x, &index| mix(x, index as u32 + 1)),
+    );
+    others.into_iter().try_for_each(|plan| plan.map(drop))
 }
 
 fn an_outbox_ends_with_its_runtime(backend: Backend) -> Result<()> {

@@ -1,12 +1,12 @@
 //! What the host remembers of one submission in flight.
 
-use super::image::{BANKS, Image};
+use super::image::BANKS;
+use super::lease::Lease;
 use crate::backend::Allocation;
 use crate::planner::{Effect, Use};
 use perennial_device::protocol::Map;
 use perennial_device::protocol::ring::{Command, Doorbell, Slot, flag};
 use smallvec::SmallVec;
-use std::sync::Arc;
 
 /// A submission's track, and its sequence number there.
 pub(super) type Name = (u32, u64);
@@ -24,7 +24,7 @@ pub(super) struct Given {
 
 /// A submission that is not yet known to be over.
 pub(super) struct Booking {
-    pub image: Arc<Image>,
+    pub image: Lease,
     pub given: Option<Box<Given>>,
     pub bell: Doorbell,
     pub track: u8,

@@ -90,19 +90,13 @@ impl Flight {
             || self.booking(name).is_some_and(|it| it.is_void)
     }
 
-    /// Records `booking`, whose doorbell has been written, as the last of its track.
+    /// Takes note of a submission that has just been [pushed](Track::push).
     #[inline(always)]
-    pub fn push(&mut self, booking: Booking) {
-        let (track, sequence) = booking.name();
+    pub fn note(&mut self, (track, sequence): Name) {
         self.submissions += 1;
-        debug_assert_eq!(
-            booking.serial, self.submissions,
-            "it was made under this lock"
-        );
-        self.tracks[track as usize].push(booking);
         self.busy |= 1 << track;
         let ahead = self.map.slot(track, sequence + LOOKAHEAD);
-        prefetch::for_writing(ahead.word(0).address(), 1);
+        prefetch::line(ahead.word(0).address());
         self.requests.poll(self.busy.ilog2() as u8 + 1);
     }
 

@@ -13,10 +13,10 @@ use std::sync::mpsc::Sender;
 
 /// Submissions that run the twin, and that time a rival. The first of them is cold.
 pub(super) const RUNS: u32 = 4;
-/// A plan that takes this long runs its twin just once, and is timed at every submission.
+/// A plan that takes this long runs its twin just once. While nothing is afoot, any plan is timed about this
+/// often, and at least once in `PERIOD` submissions. Each reading costs the host a miss in its cache.
 const LONG_NS: u64 = 1_000_000;
-/// Any other is timed once in this many, while nothing is afoot.
-const PERIOD: u64 = 8;
+const PERIOD: u64 = 64;
 /// How many times in a row have to be unusual, at first, before a plan is measured again.
 const STRAYS: u32 = 4;
 
@@ -83,6 +83,8 @@ pub(super) struct Learner {
     /// The image that lost the last comparison, until no submission is running it.
     loser: Option<Arc<Image>>,
     phase: Phase,
+    /// How many submissions are to run the best image untimed, and how many there will have been by then.
+    quiet: u64,
     submissions: u64,
     /// The submission at which it was last measured, and how many strays it takes for the next time.
     measured_at: u64,
@@ -97,6 +99,7 @@ impl Learner {
             phase: Phase::Fresh,
             loser: None,
             submissions: 0,
+            quiet: 0,
             measured_at: 0,
             patience: STRAYS,
         }
@@ -110,28 +113,30 @@ impl Learner {
         !matches!(self.phase, Phase::Fresh | Phase::Watching { .. })
     }
 
-    /// The image for the next submission, and whether that is to be timed.
+    /// The image for the next submission, and whether that is to be timed and [noted](Self::note).
     #[inline]
-    pub fn choose(&self) -> (&Arc<Image>, bool) {
+    pub fn choose(&mut self) -> (&Arc<Image>, bool) {
+        if self.quiet != 0 {
+            self.quiet -= 1;
+            return (&self.best.image, false);
+        }
         match &self.phase {
-            Phase::Watching { strays: 0 } => {
-                let is_due = self.submissions.is_multiple_of(PERIOD) || self.best.least >= LONG_NS;
-                (&self.best.image, is_due)
-            }
-            Phase::Tracing {
-                twin, left: 1.., ..
-            } => (twin, false),
+            Phase::Tracing { twin, left: 1.. } => (twin, true),
             Phase::Trying { rivals, .. } => (&rivals.front().unwrap_or(&self.best).image, true),
             _ => (&self.best.image, true),
         }
     }
 
     /// Takes note of the submission for which it has just chosen. Says whether it has taken up a new image.
-    #[inline]
+    #[inline(never)]
     pub fn note(&mut self, map: &Map, jobs: &Sender<Job>) -> bool {
-        let is_quiet = matches!(self.phase, Phase::Watching { .. }) && !self.choose().1;
         self.submissions += 1;
-        !is_quiet && self.advance(map, jobs)
+        let has_changed = self.advance(map, jobs);
+        if matches!(self.phase, Phase::Watching { strays: 0 }) {
+            self.quiet = (LONG_NS / self.best.least.saturating_add(1)).min(PERIOD - 1);
+            self.submissions += self.quiet;
+        }
+        has_changed
     }
 
     fn advance(&mut self, map: &Map, jobs: &Sender<Job>) -> bool {

@@ -29,6 +29,7 @@ mod interop;
 mod kept;
 mod launches;
 mod learner;
+mod lease;
 mod ledger;
 mod messages;
 mod mirrors;

@@ -6,8 +6,9 @@ pub(super) fn for_writing(start: u64, bytes: u64) {
     (start..start + bytes).step_by(64).for_each(line);
 }
 
+/// The same for one line.
 #[inline(always)]
-fn line(address: u64) {
+pub(super) fn line(address: u64) {
     cfg_select! {
         all(target_arch = "x86_64", not(miri)) => {
             // SAFETY: a prefetch changes no memory, register or flag, and never faults.

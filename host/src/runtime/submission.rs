@@ -5,6 +5,7 @@
 
 use super::booking::{self, Booking};
 use super::image::Image;
+use super::lease::Lease;
 use super::ledger::Ledger;
 use super::parking::Guard;
 use super::replanner;
@@ -210,15 +211,20 @@ impl<'p> Submission<'p> {
     }
 
     /// Its booking, for the image that its plan would run now. The booking takes over what it holds.
+    ///
+    /// # Safety
+    /// The booking is pushed or dropped before the lock is let go, or its learner is told anything.
     #[inline(always)]
-    fn booking(&mut self, ledger: &mut Ledger) -> Result<Booking, Obstacle> {
+    unsafe fn booking(&mut self, ledger: &mut Ledger) -> Result<Booking, Obstacle> {
         let first = &self.plan.first;
-        let learner = (self.plan.learner.as_ref()).map(|_| &ledger.learners[&first.source.id]);
+        let learner =
+            (self.plan.learner.as_ref()).and_then(|_| ledger.learners.get_mut(&first.source.id));
         let (image, is_timed) = learner.map_or((first, false), |learner| learner.choose());
         let image = image.usable().map_err(Obstacle::Exposed)?;
         let mut flags = image.bell.flags & !(flag::INLINE | flag::PARCEL) | self.flags;
         flags |= if is_timed { flag::TIMED } else { 0 };
-        let image = Arc::clone(image);
+        // SAFETY: the plan or its learner has the image, and the caller leaves those as they are meanwhile.
+        let image = unsafe { Lease::new(image) };
         let given = (self.parcel.is_some() || !self.bound.is_empty()).then(|| {
             let mut given = ledger.flight.spare.pop().unwrap_or_default();
             given.bound.extend(self.bound.drain(..).flatten());
@@ -329,7 +335,8 @@ impl<'p> Submission<'p> {
                 .unwrap_or(Error::Stopped)
                 .into());
         }
-        let mut booking = self.booking(&mut ledger)?;
+        // SAFETY: it is pushed before `note`, or else dropped at the return, before the lock.
+        let mut booking = unsafe { self.booking(&mut ledger) }?;
         if let Err(obstacle) = Self::place(&mut ledger, &mut booking, ticket) {
             self.take_back(&mut booking, &mut ledger);
             return Err(obstacle);
@@ -339,15 +346,17 @@ impl<'p> Submission<'p> {
 
         // The books are kept while the device is at work.
         let (name, has_given) = (booking.name(), booking.given.is_some());
+        let is_timed = booking.has(flag::TIMED);
         ledger.count(&booking);
-        ledger.flight.push(booking);
+        ledger.flight.tracks[name.0 as usize].push(booking);
+        ledger.flight.note(name);
         ledger.wake();
         // Reading `done` misses the cache whenever the device has written it, so a burst does so only now and
         // then, unless that would leave it short of boxes and parcels.
         if has_given || ledger.flight.tracks[0].bookings.len() <= 2 || name.1.is_multiple_of(16) {
             ledger.flight.retire();
         }
-        if self.plan.learner.is_some() {
+        if is_timed {
             let learner = ledger.learners.get_mut(&self.plan.first.source.id);
             let has_changed = learner.is_some_and(|learner| learner.note(&core.map, &core.jobs));
             ledger.stats.add(Shortcut::Replanning, has_changed);

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
 pub(super) struct Track {
+    /// They are taken out only at the front, which their [leases](super::lease) count on.
     pub bookings: VecDeque<Booking>,
     /// The sequence number of the next submission.
     pub next: u64,
@@ -45,11 +46,14 @@ impl Track {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, booking: Booking) {
+    pub fn push(&mut self, mut booking: Booking) {
         debug_assert_eq!(booking.sequence, self.next, "it was placed under this lock");
         if booking.may_linger {
             self.lingerer = booking.sequence;
         }
+        let before = self.bookings.back_mut().map(|last| &mut last.image);
+        // SAFETY: the earlier booking is taken out, and dropped, before this one.
+        unsafe { booking.image.secure(before) };
         self.bookings.push_back(booking);
         self.next += 1;
     }
