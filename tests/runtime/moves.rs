@@ -285,6 +285,13 @@ fn a_plan_says_what_moved_and_why_not(backend: Backend) -> Result<()> {
         "`a` is not moved: it does not fit",
         &reading(large.slice(..)),
     )?;
+    // Where a loop reads more than the L2 cache holds, only a long part is worth asking for.
+    let far = rig.buffer(5 << 20)?;
+    says("`a` is fetched ahead", &reading(far.slice(..8 << 10)))?;
+    says(
+        "`a` is not moved: it does not fit",
+        &reading(far.slice(1..8 << 10)),
+    )?;
     says(
         "`a` is not moved: other code could",
         &reading(pinned.slice(..)),

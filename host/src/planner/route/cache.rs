@@ -28,6 +28,8 @@ const MOST_SENDS: usize = 12;
 const MOST_WORDS: usize = 4096;
 /// The most words that a step asks for ahead.
 const FETCH_WORDS: usize = 12 << 10;
+/// Asking takes a step of its own. That pays if a block reads 32 KiB, which is this share of what the L2 holds.
+const FETCH_SHARE: usize = 512;
 
 /// What moves in one body.
 #[derive(Default)]
@@ -336,7 +338,7 @@ impl Chooser<'_> {
     }
 
     /// Moves those stretches of a group that fit, where it is only read. Of any other it asks for the
-    /// start ahead, if the body reads so much that it `is_far`.
+    /// start ahead, if that is long and the body reads so much that it `is_far`.
     fn move_read(
         &mut self,
         group: &Group<'_>,
@@ -377,24 +379,24 @@ impl Chooser<'_> {
         if fate.is_ok() || !is_far || self.context.options.never_fetches {
             return fate;
         }
+        let least = self.context.options.thresholds.cached / FETCH_SHARE / 4;
         for one in &group.uses {
             one.each_site(self.body, self.strands, |index, site, words| {
-                let (start, words) = (words[0].start, words[0].len().min(FETCH_WORDS) as u32);
-                let load = Load {
-                    source,
-                    start,
-                    words,
-                    ..Load::default()
-                };
-                self.fetches.extend(
-                    home(&homes, site.strand, start)
-                        .is_none()
-                        .then_some((index, load)),
-                );
+                let (start, words) = (words[0].start, words[0].len());
+                if words >= least && home(&homes, site.strand, start).is_none() {
+                    let load = Load {
+                        source,
+                        start,
+                        words: words.min(FETCH_WORDS) as u32,
+                        ..Load::default()
+                    };
+                    self.fetches.push((index, load));
+                    fate = Ok(Fate::Fetched);
+                }
                 Ok(())
             })?;
         }
-        Ok(Fate::Fetched)
+        fate
     }
 
     /// Has the strands make their `loads` of `group`, and points its uses at the `homes` that they have.
