@@ -2,7 +2,7 @@
 
 use crate::flags::Flags;
 use crate::overlap::stamps;
-use crate::tasks::{LARGE, accumulate, bump, mirror, plus, scatter, spell, stamp};
+use crate::tasks::{LARGE, accumulate, bump, mirror, plus, recite, scatter, spell, stamp};
 use crate::{patience, refused, run, runtime};
 use perennial::{Backend, Binding, Graph, Param, Region};
 
@@ -141,6 +141,21 @@ cases! {
         fixed.add(spell(table(99), outputs[0].write()));
         run(&runtime, &fixed).unwrap();
         assert!(outputs[0].download().unwrap() == table(99));
+    }
+
+    fn parameters_by_value_arrive_whole_at_every_size(backend) {
+        let runtime = runtime(backend);
+        let (a, b, c) = (Param::new([0; 3]), Param::new([0; 5]), Param::new([0; 64]));
+        let (out, mut graph) = (runtime.buffer(72).unwrap(), Graph::new());
+        graph.add(recite(&a, &b, &c, out.write()));
+        let plan = runtime.plan(&graph).unwrap();
+        for first in [100, 200] {
+            let from = |start: u32| move |i: usize| first + start + i as u32;
+            let with = plan.with().set(&a, std::array::from_fn(|i| from(0)(i) as u16));
+            let with = with.set(&b, std::array::from_fn(from(3))).set(&c, std::array::from_fn(from(8)));
+            with.submit().unwrap().wait_timeout(patience(&runtime)).unwrap();
+            assert_eq!(out.download().unwrap(), Vec::from_iter(first..first + 72));
+        }
     }
 
     fn a_graph_can_be_a_part_of_another_many_times(backend) {

@@ -318,6 +318,16 @@ pub fn spell(block: &mut Block, table: &[u32; LARGE], out: Out<u32>) {
     block.fill(out, |i| table[i]);
 }
 
+/// `out` = the elements of the three arguments, one after another.
+#[task]
+pub fn recite(block: &mut Block, a: [u16; 3], b: [u32; 5], c: [u32; 64], out: Out<u32>) {
+    block.fill(out, |i| match i {
+        i @ 0..3 => a[i].into(),
+        i @ 3..8 => b[i - 3],
+        i => c[i - 8],
+    });
+}
+
 /// Spawns one child, under which a binary tree of `levels` more will grow.
 #[task]
 pub fn root(block: &mut Block, children: Spawn<u32>, levels: u32) {
@@ -343,5 +353,5 @@ pub fn unlisted(_: &mut Block) {}
 
 perennial::module!(pub GRAPHS:
     write, update, accumulate, scatter, image, parent, child,
-    stamp, toil, glance, plus, total, is_zero, blur, bump, whereabouts, mirror, spell, root, twig
+    stamp, toil, glance, plus, total, is_zero, blur, bump, whereabouts, mirror, spell, recite, root, twig
 );

@@ -3,8 +3,9 @@
 use super::fault;
 use super::step::StepRef;
 use super::turn::{self, Turn};
-use crate::sys;
-use core::hint::{cold_path, select_unpredictable};
+use crate::abi::SCALAR_BYTES;
+use crate::sys::{self, WARP};
+use core::hint::select_unpredictable;
 use perennial_shared::link;
 use perennial_shared::program::{Before, ENTRY_BYTES, Frame, Patch, flag, patch};
 
@@ -14,53 +15,54 @@ fn nth(step: StepRef, before: Before, lists: u32, index: u32) -> Patch {
     step.entry(lists, (before.waits() + before.receives() + index) as i32)
 }
 
-/// Applies an `ADDRESS`, `IN_BANK`, `BOUND` or `SCALAR` patch. These do not use the value that late patches
-/// hand on.
+/// Writes two words of an `ADDRESS`, `IN_BANK`, `BOUND` or `SCALAR` patch, from number `word` on, or the last
+/// one alone. These kinds do not use the value that late patches hand on.
 ///
 /// # Safety
-/// The patch is one of the step's, and no other thread is using what it writes.
+/// The patch is one of the step's and has that word, and no other thread is using what it writes.
 #[inline(always)]
-unsafe fn fill_in(
-    step: StepRef,
-    Patch {
-        kind,
-        size,
-        at,
-        small,
-        large,
-    }: Patch,
-) {
+unsafe fn fill_in(step: StepRef, patch: Patch, word: u32) {
     // SAFETY: the planner aims each patch inside its step, and at parameters inside the bank.
     unsafe {
-        let to = step.address().add(at.into()).cast::<u32>();
-        let from = turn::parameter(small) as *const u32;
-        // One path serves all four kinds, as a branch would cost more than all the rest. A kind that reads
-        // no parameter reads its own target, and ignores that.
-        let bank = select_unpredictable(kind == patch::IN_BANK, turn::bank(), 0);
-        let source = select_unpredictable(kind >= patch::BOUND, from, to.cast_const());
-        let last = usize::from(size != 1);
-        let given = u64::from(source.read()) | u64::from(source.add(last).read()) << 32;
-        let value = select_unpredictable(kind >= patch::BOUND, given, bank).wrapping_add(large);
+        let to = step
+            .address()
+            .add(patch.at as usize + 4 * word as usize)
+            .cast::<u32>();
+        let from = turn::parameter(patch.small + 4 * word) as *const u32;
+        let last = usize::from(word + 1 != patch.size.into());
+        let mut value = select_unpredictable(patch.kind == patch::IN_BANK, turn::bank(), 0);
+        if patch.kind >= patch::BOUND {
+            value = u64::from(from.read()) | u64::from(from.add(last).read()) << 32;
+        }
+        value = value.wrapping_add(patch.large);
         to.add(last).write((value >> 32) as u32);
         to.write(value as u32);
-        for word in 2..usize::from(size) {
-            cold_path();
-            to.add(word).write(from.add(word).read());
-            sys::keep_rolled();
-        }
     }
 }
 
-/// Applies the step's early patches, with a thread for each. The caller has to pass a barrier before the
-/// action.
+/// Applies the step's early patches, with a warp for each. The caller has to pass a barrier before the action.
 #[inline(always)]
 pub(super) fn apply_early(step: StepRef, before: Before, lists: u32, thread: u32) {
-    // The last warp does it, as the first ones have the most to wait for.
-    sys::each_from(sys::THREADS - 1 - thread, before.early(), |index| {
-        // SAFETY: the planner gives each early patch a target of its own. The step's last run has passed a
-        // barrier since it read that, or else it is a `NEXT`, whose count is rewritten with the same value.
-        unsafe { fill_in(step, nth(step, before, lists, index)) };
-    });
+    // The last warps begin, as the first ones have the most to wait for.
+    let thread = sys::THREADS - 1 - thread;
+    let mut index = thread / WARP;
+    while index < before.early() {
+        let patch = nth(step, before, lists, index);
+        #[allow(clippy::modulo_one, reason = "on the CPU a warp is one thread")]
+        let mut word = 2 * (thread % WARP);
+        while word < u32::from(patch.size).max(1) {
+            // SAFETY: the planner gives each early patch a target of its own. The step's last run has passed
+            // a barrier since it read that, or else it is a `NEXT`, whose count is rewritten with the same
+            // value.
+            unsafe { fill_in(step, patch, word) };
+            word += 2 * WARP;
+            if 8 * WARP as usize >= SCALAR_BYTES {
+                break;
+            }
+        }
+        index += sys::WARPS;
+        sys::keep_rolled();
+    }
 }
 
 /// Applies the step's late patches in order, on one thread, and ends with a barrier. The caller has passed
@@ -105,7 +107,7 @@ pub(super) fn apply_late(step: StepRef, turn: &Turn) {
                             fault::refuse(link::fault::BOUND, value, small);
                         }
                     }
-                    _ => fill_in(step, patch),
+                    _ => fill_in(step, patch, 0),
                 }
             }
             sys::keep_rolled();

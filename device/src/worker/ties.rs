@@ -40,9 +40,13 @@ impl StepRef {
         let Frame {
             before, offsets, ..
         } = frame;
-        if before.0 & flag::TRACED != 0 && turn.resume == 0 {
+        if before.0 & flag::TRACED != 0 {
             cold_path();
-            self.trace(turn, |mark| mark.arrived = sys::now());
+            // Reading the clock first keeps the two tests apart, so that other steps make only one.
+            let now = sys::now();
+            if turn.resume == 0 {
+                self.trace(turn, |mark| mark.arrived = now);
+            }
         }
         patch::apply_early(self, before, offsets.waits(), turn.own_thread());
         let ready = before.waits() | before.receives() == 0
