@@ -6,16 +6,22 @@ use crate::sys;
 use perennial_shared::program::Header;
 use perennial_shared::{EXCERPT_BYTES, STEP_BYTES};
 
-/// What to add to the address that begins quad number `quad` of an image: the stage's address if it counts
-/// from the stage, and else zero. A quad is 16 bytes.
+/// The 16 bytes at `offset` in an image. If they begin with an address that counts from the stage, the stage's
+/// address is added to it. Its two loads do not wait for each other.
 ///
 /// # Safety
-/// The image is alive, and has the bitmap of [`Header::staged`] at offset `bits`, with a bit for this quad.
+/// The image is alive and has those bytes, and `bits` is its [`Header::staged`].
 #[inline(always)]
-pub(super) unsafe fn stage_base(image: *const u8, bits: usize, quad: usize) -> u64 {
-    // SAFETY: the caller promises that the image is alive, and that its bitmap has this bit.
-    let bit = unsafe { image.add(bits + quad / 8).read() } >> (quad % 8) & 1;
-    stage_address() & 0u64.wrapping_sub(bit.into())
+pub(super) unsafe fn read_quad(image: *const u8, bits: u32, offset: u32) -> Quad {
+    // SAFETY: the caller promises the bytes, and a bitmap has a bit for each 16. With no bitmap, this reads
+    // and ignores an earlier byte of the image.
+    let (quad, byte) = unsafe {
+        let quad = image.add(offset as usize).cast::<Quad>().read();
+        (quad, image.add((bits + offset / 128) as usize).read())
+    };
+    let bit = u32::from(byte) >> (offset / 16 % 8) & u32::from(bits != 0);
+    let base = stage_address() & 0u64.wrapping_sub(bit.into());
+    quad >> 64 << 64 | Quad::from(base.wrapping_add(quad as u64))
 }
 
 /// A place in the image, as an offset from the start of the excerpt. A place before the excerpt wraps to a
@@ -64,51 +70,59 @@ impl Cursor {
 
     /// Fills the excerpt with the image from this place on, and gives the new cursor for the same place.
     /// That drops any prepared items but the running one. If that is prepared, it is too long to keep, so
-    /// `make_room` has listed it first and alone. Addresses that count from the stage have the stage's address
-    /// added as they are copied.
+    /// `make_room` has listed it first and alone.
     ///
     /// # Safety
     /// The cursor is at a step of the running plan, and the whole block calls this.
     #[inline(always)]
     pub unsafe fn move_excerpt(self) -> Self {
         let (offset, arena) = (self.offset(), arena());
-        // SAFETY: the claim keeps the image alive, and the planner pads it and its bitmap by an excerpt.
+        // SAFETY: the claim keeps the image alive, and the planner pads it and its bitmap.
         // Every thread has finished with the old excerpt at the first barrier, and none reads the new one
         // before the second.
         unsafe {
             let image = (*arena).active.image as *const u8;
-            let from = image.add(offset as usize).cast::<Quad>();
-            let bits = match (*arena).excerpt.staged {
-                UNREAD => (*image.cast::<Header>()).staged as usize,
-                known => known as usize,
+            let (bits, is_prepared) = match (*arena).excerpt.staged {
+                UNREAD => ((*image.cast::<Header>()).staged as u32, false),
+                known => (known, (*arena).excerpt.first != 0),
             };
             let to = Self(0).address().cast::<Quad>();
             sys::sync_threads();
             // Each thread copies two quads, and loads both before it stores either, so that it waits for
             // memory once.
-            sys::each(QUADS as u32 / 2, |i| {
-                let (low, high) = (i as usize, i as usize + QUADS / 2);
-                let pair = (from.add(low).read(), from.add(high).read());
-                to.add(low).write(pair.0);
-                to.add(high).write(pair.1);
-                if bits != 0 {
-                    let base = |index: usize| stage_base(image, bits, offset as usize / 16 + index);
-                    let bases = (base(low), base(high));
-                    let rebase = |index: usize, quad: Quad, base: u64| {
-                        let address = base.wrapping_add(quad as u64);
-                        to.add(index).cast::<u64>().write(address);
-                    };
-                    rebase(low, pair.0, bases.0);
-                    rebase(high, pair.1, bases.1);
-                }
+            sys::each(QUADS as u32 / 2, |low| {
+                let high = low + QUADS as u32 / 2;
+                let read = |index| read_quad(image, bits, offset + 16 * index);
+                let pair = (read(low), read(high));
+                to.add(low as usize).write(pair.0);
+                to.add(high as usize).write(pair.1);
             });
+            if is_prepared {
+                prefetch(image, bits, offset + EXCERPT_BYTES as u32);
+            }
             if sys::is_first() {
                 let excerpt = &raw mut (*arena).excerpt;
-                ((*excerpt).start, (*excerpt).staged) = (offset, bits as u32);
+                ((*excerpt).start, (*excerpt).staged) = (offset, bits);
                 (*excerpt).kept = ((*excerpt).first != 0).into();
             }
         }
         sys::sync_threads();
         Self(0)
     }
+}
+
+/// Asks for the excerpt that follows the present one, and for its part of the bitmap. A long item may have left
+/// the L2 cache, and all blocks that wait for this one would then wait for its next move too.
+#[inline(always)]
+fn prefetch(image: *const u8, bits: u32, next: u32) {
+    const LINES: u32 = EXCERPT_BYTES as u32 / 128;
+    sys::each(2 * LINES, |index| {
+        let line = next / 128 + index % LINES;
+        let offset = if index < LINES {
+            128 * line
+        } else {
+            bits + line
+        };
+        sys::prefetch(image as u64 + u64::from(offset));
+    });
 }

@@ -1,7 +1,7 @@
 //! Keeps a block's items of prepared plans in its excerpt, for their next submissions (rule 3).
 
 use super::arena::{Arena, Quad, arena, decide};
-use super::cursor::{Cursor, stage_base};
+use super::cursor::{Cursor, read_quad};
 use super::excerpt::{NOWHERE, PREPARED};
 use crate::sys::{self, WARP};
 use perennial_shared::block::CLAIMS;
@@ -76,18 +76,10 @@ pub(super) unsafe fn keep_item() {
             &raw const (*arena()).excerpt,
             (*arena()).active.image as *const u8,
         );
-        let (bits, first) = (
-            (*excerpt).staged as usize,
-            (*excerpt).used.wrapping_sub(bytes),
-        );
+        let (bits, first) = ((*excerpt).staged, (*excerpt).used.wrapping_sub(bytes));
         sys::each(bytes / 16, |i| {
             let at = Cursor(first + 16 * i);
-            let mut quad = image.add(at.offset() as usize).cast::<Quad>().read();
-            if bits != 0 {
-                let address =
-                    stage_base(image, bits, at.offset() as usize / 16).wrapping_add(quad as u64);
-                quad = quad >> 64 << 64 | Quad::from(address);
-            }
+            let quad = read_quad(image, bits, at.offset());
             at.address().cast::<Quad>().write(quad);
         });
     }

@@ -18,8 +18,8 @@ use super::strands::Strands;
 use crate::{Result, limits};
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use operands::Operands;
-use perennial_shared::EXCERPT_BYTES;
 use perennial_shared::program::{Header, QueueEntry};
+use perennial_shared::{EXCERPT_BYTES, STEP_BYTES};
 use step::{Emitter, Ties};
 
 /// The longest plan that the front block runs itself. It polls for no one meanwhile.
@@ -125,7 +125,9 @@ pub(super) fn emit(
         .iter()
         .for_each(|&at| relocate(&mut image, at, constants));
     image.extend_from_slice(&operands.constants);
-    image.resize(image.len() + EXCERPT_BYTES, 0);
+    // A block reads a whole excerpt from any step on, and in a long item asks for one more.
+    let is_long = image.len() > EXCERPT_BYTES - STEP_BYTES;
+    image.resize(image.len() + (1 + usize::from(is_long)) * EXCERPT_BYTES, 0);
     limits::check("bytes in a plan", image.len(), limits::PLAN_BYTES)?;
     Ok(Program {
         image,
