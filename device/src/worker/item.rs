@@ -29,7 +29,6 @@ const SPECIAL: u32 = UNSYNCED | flag::TRACED | flag::LATE;
 #[inline(always)]
 pub(super) unsafe fn run<T: Tasks>(thread: u32) -> News {
     let mut turn = Turn::begin(thread);
-    cache::resume(thread);
     loop {
         // SAFETY: the block still holds the claim, and all its threads go round this loop together.
         let Err(state) = (unsafe { steps::<T>(&mut turn) }) else {
@@ -41,7 +40,7 @@ pub(super) unsafe fn run<T: Tasks>(thread: u32) -> News {
             sys::reset_backoff();
         }
         if !turn.renew(state) {
-            cache::pause(thread);
+            cache::pause(turn.own_thread());
             return News::Paused;
         }
     }

@@ -129,6 +129,8 @@ pub unsafe fn run<T: Tasks>(launch: Launch) {
                 // decision.
                 unsafe { prepared::keep_item() };
             }
+            // Only a claim that comes from a decision can have begun.
+            cache::resume(sys::thread_idx_x());
         }
         // SAFETY: the block has just been handed a claim, and all its threads come
         // here. The caller promises that every plan was made for `T`.

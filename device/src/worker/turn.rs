@@ -154,7 +154,7 @@ impl Turn {
     #[inline(always)]
     pub fn set_position(&self, place: u32, tile: u32) {
         // SAFETY: the arena has a `Position` for each thread, and only that thread touches it.
-        unsafe { position(self.thread).write(Position { place, tile }) };
+        unsafe { position(self.own_thread()).write(Position { place, tile }) };
     }
 
     /// The tile that was last given to [`set_position`](Self::set_position).

@@ -48,13 +48,13 @@ pub(super) fn await_news(last: &mut News, thread: u32) -> bool {
         return false;
     }
     let (arena, (index, front), has_ended) = (arena(), current(), *last == News::Ended);
+    // The polling warps make ready while the last one tells the host.
+    let is_teller = has_ended && finish(index, &front, thread);
     // SAFETY: the last write of the watch came before a barrier, and so will the next.
     let (mut watch, kept) = (unsafe { (*arena).inbox.watch }, Kept::read(thread));
     watch.expects |= has_ended;
     watch.is_calm &= core::mem::replace(last, News::None) != News::Paused;
     watch.is_gentle &= watch.is_calm & !watch.expects;
-    // The polling warps make ready while the last one tells the host.
-    let is_teller = has_ended && finish(index, &front, thread);
     // With no value in the other case, the assembler would hold registers for these throughout the kernel.
     let now = if is_teller { watch.pace.pause() } else { 0 };
     let own = match thread < 2 + TRACK_WORDS * watch.tracks {
@@ -86,17 +86,20 @@ pub(super) fn await_news(last: &mut News, thread: u32) -> bool {
         parcel::deliver(index);
         sys::sync_threads();
     }
-    // SAFETY: until the barrier below, one thread has the state, one has `Active`, and `find` the excerpt.
+    // SAFETY: until the barrier below, the last thread has the state and `Active`, and `find` the excerpt.
     let is_found = unsafe {
         if thread == LAST {
-            track::start(&map(), &mut (*arena).state, index, &words);
+            // The short way of a brief plan is compiled apart from the rest.
+            if bell.has(flag::BRIEF) {
+                track::start(&map(), &mut (*arena).state, index, &words);
+                (*arena).active.begin(&map(), index, &bell.job(0), false);
+                (*arena).active.keep_parameters(&bell);
+            } else {
+                track::start(&map(), &mut (*arena).state, index, &words);
+            }
         }
         if thread == sys::THREADS / 4 {
             map().count(Event::QuickStart);
-        }
-        if thread == sys::THREADS / 2 {
-            (*arena).active.begin(&map(), index, &bell.job(0), false);
-            (*arena).active.keep_parameters(&bell);
         }
         bell.has(flag::BRIEF) && kept.find(bell.plan, thread)
     };
@@ -109,6 +112,13 @@ pub(super) fn await_news(last: &mut News, thread: u32) -> bool {
 /// block wrote for it: every action that writes ends with one, and a brief item has no signals and no trace.
 #[inline(always)]
 fn finish(track: u32, front: &Front, thread: u32) -> bool {
+    // The commonest case comes first, with as few tests as it can have.
+    if (front.phase == IN_FRONT) & (front.flags & (flag::LIGHT | flag::RETURNS) == flag::LIGHT) {
+        if thread == LAST {
+            track::tell_host(&map(), track, front);
+        }
+        return thread == LAST;
+    }
     let waits = (thread + sys::WARP > LAST) & (front.phase == COLLECTING);
     let is_over = || !sys::warp_all(waits) || track::collect(&map(), track);
     let is_over = match front.flags & flag::RETURNS {
