@@ -164,7 +164,14 @@ impl<W: Weight> Model<W> {
             ..
         } = self.config;
         let (x, queries) = (&self.x, self.config.queries());
-        let cache = [first, self.capacity, self.config.cached()].map(|n| n as u32);
+        let cache = [first, self.capacity, self.config.cached(), head_size].map(|n| n as u32);
+        // Several heads in a row share their keys and values.
+        let (group, each) = (
+            self.config.heads / self.config.shared_heads,
+            head_size * self.capacity,
+        );
+        let shared =
+            (0..self.config.heads).map(|head| head / group * each..(head / group + 1) * each);
         let [pairs, rows, gates] = [self.turns.len(), hidden, inner].map(|all| all.div_ceil(tiles));
 
         body.add(embed(
@@ -186,11 +193,10 @@ impl<W: Weight> Model<W> {
             ));
             body.add(attend(
                 self.projected.slice(..queries).chunks(head_size).read(),
-                layer.keys.read(),
-                layer.values.read(),
+                layer.keys.ranges(shared.clone()).read(),
+                layer.values.ranges(shared.clone()).read(),
                 self.attended.chunks(head_size).write(),
-                cache,
-                (self.config.heads / self.config.shared_heads) as u32,
+                [cache[0], cache[1]],
             ));
             body.add(add_product(
                 layer.output.chunks(rows * queries).read(),

@@ -47,7 +47,7 @@ pub fn embed<W: Float>(block: &mut Block, token: In<u32>, table: In<W>, x: Out<f
 /// Makes the queries, the keys and the values, in that order, and adds the last two to the cache.
 ///
 /// Each two rows of `weights` are a pair that RoPE rotates, by `turns` for each position, in units of 2⁻³²
-/// of a circle. `keys` has a row for each position, and `values` a column. The position is `first`
+/// of a circle. For each head of `size`, `keys` has a row for each position, and `values` a column. The position is `first`
 /// plus the iteration.
 #[task]
 pub fn project<W: Float>(
@@ -59,7 +59,7 @@ pub fn project<W: Float>(
     out: Out<f32>,
     keys: Scatter<f16>,
     values: Scatter<f16>,
-    [first, capacity, cached]: [u32; 3],
+    [first, capacity, cached, size]: [u32; 4],
     epsilon: f32,
     mut scaled: Blank<f32, WIDTH>,
 ) {
@@ -77,7 +77,11 @@ pub fn project<W: Float>(
             let rotated = [a * cos - b * sin, a * sin + b * cos];
             if let Some(row) = (2 * pair as u32).checked_sub(queries) {
                 let (cache, at, next) = match row.checked_sub(cached) {
-                    None => (keys, position * cached + row, 1),
+                    None => (
+                        keys,
+                        (row / size * capacity + position) * size + row % size,
+                        1,
+                    ),
                     Some(row) => (values, row * capacity + position, capacity),
                 };
                 let [a, b] = math::narrow(rotated);
@@ -89,7 +93,7 @@ pub fn project<W: Float>(
     );
 }
 
-/// Attention, with a tile for each head. `group` heads in a row share their keys and values.
+/// Attention, with a tile for each head.
 #[task]
 pub fn attend(
     block: &mut Block,
@@ -97,14 +101,14 @@ pub fn attend(
     keys: In<f16>,
     values: In<f16>,
     out: Out<f32>,
-    [first, capacity, cached]: [u32; 3],
-    group: u32,
+    [first, capacity]: [u32; 2],
     mut scores: Blank<f32, CONTEXT>,
 ) {
     let (length, own) = ((first + block.iteration()) as usize + 1, out.range());
-    let start = (block.tile() as u32 / group) as usize * own.len();
-    let keys = keys.slice(start..keys.total()).matrix(cached as usize);
-    let values = values.slice(start * capacity as usize..values.total());
+    let (keys, values) = (
+        keys.slice(keys.range()).matrix(own.len()),
+        values.slice(values.range()),
+    );
     let scale = math::rsqrt(own.len() as f32);
 
     // The scores are padded to whole 16-byte loads of values, with some that come to a weight of zero.

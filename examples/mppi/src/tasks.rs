@@ -116,16 +116,16 @@ fn simulate(
         let planned = plan[(at + 1).min(STEPS - 1)];
         noise.map(|noise| math::min(math::max(planned + NOISE * noise, -FORCE), FORCE))
     });
-    block.fill(costs.first(BATCH), |rollout| {
+    let cost = |rollout: usize| {
         let (mut state, mut total) = (state, 0.0);
         unroll::<STEPS, _>(|at| {
             let cost;
             (state, cost) = step(state, forces[at * BATCH + rollout]);
             total += cost;
         });
-        total
-    });
-    let least = block.reduce(0..BATCH, f32::INFINITY, |rollout| costs[rollout], math::min);
+        (total, total)
+    };
+    let least = block.fill_reduce(costs.first(BATCH), f32::INFINITY, cost, math::min);
     let weighed = |rollout| (weight(costs[rollout], least), weight(costs[rollout], least));
     let total = block.fill_reduce(weights.first(BATCH), 0.0, weighed, |a, b| a + b);
     let (weights, own) = (weights.read(), sums.range());
@@ -147,23 +147,21 @@ pub fn blend(
     plan: Out<f32>,
     copy: Out<[f32; STEPS]>,
 ) {
-    let least = block.reduce(
-        scores.range(),
-        f32::INFINITY,
-        |tile| scores[tile][0],
-        math::min,
-    );
     block.reduce_rows_with(
         (plan, copy.cast::<f32>()),
         8,
         |_| scores.range(),
-        [0.0; 2],
+        [f32::MAX, 0.0, 0.0],
         |at, tile| {
-            let [cost, total] = scores[tile];
-            [sums[tile * STEPS + at], total].map(|term| weight(cost, least) * term)
+            let [least, total] = scores[tile];
+            [least, total, sums[tile * STEPS + at]]
         },
-        |a, b| [a[0] + b[0], a[1] + b[1]],
-        |_, _, [sum, total]| (sum / total, sum / total),
+        |a, b| {
+            let least = math::min(a[0], b[0]);
+            let (x, y) = (weight(a[0], least), weight(b[0], least));
+            [least, x * a[1] + y * b[1], x * a[2] + y * b[2]]
+        },
+        |_, _, [_, total, sum]| (sum / total, sum / total),
     );
 }
 
