@@ -56,6 +56,7 @@ pub(super) fn apply_early(step: StepRef, before: Before, lists: u32, thread: u32
             // value.
             unsafe { fill_in(step, patch, word) };
             word += 2 * WARP;
+            // A warp of the GPU writes the largest scalar in one round, which `Operands::datum` checks.
             if 8 * WARP as usize >= SCALAR_BYTES {
                 break;
             }

@@ -83,8 +83,9 @@ pub(super) struct Learner {
     /// The image that lost the last comparison, until no submission is running it.
     loser: Option<Arc<Image>>,
     phase: Phase,
-    /// How many submissions are to run the best image untimed, and how many there will have been by then.
+    /// How many more submissions are to run the best image untimed.
     quiet: u64,
+    /// How many there have been, with those counted ahead.
     submissions: u64,
     /// The submission at which it was last measured, and how many strays it takes for the next time.
     measured_at: u64,
@@ -125,6 +126,11 @@ impl Learner {
             Phase::Trying { rivals, .. } => (&rivals.front().unwrap_or(&self.best).image, true),
             _ => (&self.best.image, true),
         }
+    }
+
+    /// Undoes a choice for a submission that has found no place.
+    pub fn take_back(&mut self, is_timed: bool) {
+        self.quiet += u64::from(!is_timed);
     }
 
     /// Takes note of the submission for which it has just chosen. Says whether it has taken up a new image.

@@ -25,7 +25,7 @@ impl Lease {
         }
     }
 
-    /// Makes it keep the image alive, if it can with the count of the lease `before` it.
+    /// Makes it keep the image alive. It takes over the count of the lease `before` it, if that has the same.
     ///
     /// # Safety
     /// `before` is not used once this lease has been dropped.

@@ -213,7 +213,7 @@ impl<'p> Submission<'p> {
     /// Its booking, for the image that its plan would run now. The booking takes over what it holds.
     ///
     /// # Safety
-    /// The booking is pushed or dropped before the lock is let go, or its learner is told anything.
+    /// The booking is pushed or dropped before the lock is let go, and before its learner takes note of it.
     #[inline(always)]
     unsafe fn booking(&mut self, ledger: &mut Ledger) -> Result<Booking, Obstacle> {
         let first = &self.plan.first;
@@ -352,8 +352,9 @@ impl<'p> Submission<'p> {
         ledger.flight.note(name);
         ledger.wake();
         // Reading `done` misses the cache whenever the device has written it, so a burst does so only now and
-        // then, unless that would leave it short of boxes and parcels.
-        if has_given || ledger.flight.tracks[0].bookings.len() <= 2 || name.1.is_multiple_of(16) {
+        // then, unless it needs boxes and parcels back, or its learner has to know what is over.
+        let is_burst = ledger.flight.tracks[0].bookings.len() > 2;
+        if has_given || is_timed || !is_burst || name.1.is_multiple_of(16) {
             ledger.flight.retire();
         }
         if is_timed {
@@ -389,6 +390,9 @@ impl<'p> Submission<'p> {
     /// Undoes [`booking`](Self::booking).
     #[cold]
     fn take_back(&mut self, booking: &mut Booking, ledger: &mut Ledger) {
+        if let Some(learner) = ledger.learners.get_mut(&self.plan.first.source.id) {
+            learner.take_back(booking.has(flag::TIMED));
+        }
         if let Some(mut given) = booking.given.take() {
             self.bound.extend(given.bound.drain(..).map(Some));
             self.parcel = given.parcel.take();

@@ -6,6 +6,7 @@ use crate::planner::moves::Load;
 use crate::planner::routes::Slots;
 use crate::planner::{Inputs, tiles};
 use bytemuck::Pod;
+use perennial_device::abi::SCALAR_BYTES;
 use perennial_shared::STAGE_BYTES;
 use perennial_shared::program::{
     BANK_PARAMETERS, ENTRY_BYTES, Patch, Piece, Step, Transfer, patch,
@@ -144,6 +145,10 @@ impl<'a> Operands<'a> {
             Datum::Fixed(bytes) => self.bytes[at..at + bytes.len()].copy_from_slice(bytes),
             Datum::Parameter(parameter) if parameter.default.is_empty() => {}
             Datum::Parameter(parameter) => {
+                assert!(
+                    parameter.default.len() <= SCALAR_BYTES,
+                    "a larger one goes by reference"
+                );
                 let (size, small) = (
                     parameter.default.len().div_ceil(4) as u8,
                     self.parameter(parameter.id) as u32,
