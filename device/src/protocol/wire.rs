@@ -30,6 +30,12 @@ impl Tagged {
         self.0.store_relaxed_gpu(pack(epoch, data));
     }
 
+    /// Sends `data` if `is_wanted`, with no branch. Otherwise the slot is not touched.
+    #[inline(always)]
+    pub fn send_if(self, is_wanted: bool, epoch: u32, data: u32) {
+        self.0.store_relaxed_gpu_if(is_wanted, pack(epoch, data));
+    }
+
     /// The word, to [`unpack`]. Its data counts only if its tag is the reader's epoch.
     #[inline(always)]
     #[must_use]

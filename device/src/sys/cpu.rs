@@ -164,6 +164,13 @@ impl Word {
             old
         }
     }
+
+    #[inline]
+    pub fn store_relaxed_gpu_if(self, is_wanted: bool, value: u64) {
+        if is_wanted {
+            self.store_relaxed_gpu(value);
+        }
+    }
 }
 
 word! {

@@ -158,11 +158,11 @@ pub fn warp_shuffle_idx(value: u32, lane: u32) -> u32 {
     unsafe { shuffle_index(u32::MAX, value, lane, 31) }
 }
 
-/// Starts to bring the line at `address` into the L2 cache. In shared memory it does nothing.
+/// Starts to bring the line of device memory at `address` into the L2 cache.
 #[inline(always)]
 pub fn prefetch(address: u64) {
     // SAFETY: it changes no memory, and does not fault.
-    unsafe { asm!("prefetch.L2 [{}];", in(reg64) address, options(nomem, nostack)) }
+    unsafe { asm!("prefetch.global.L2 [{}];", in(reg64) address, options(nomem, nostack)) }
 }
 
 /// Stops `ptxas` from unrolling the enclosing loop, which would cost a division to enter it.
@@ -337,6 +337,19 @@ impl Word {
             )
         };
         old
+    }
+
+    /// Stores `value` if `is_wanted`, with no branch.
+    #[inline(always)]
+    pub fn store_relaxed_gpu_if(self, is_wanted: bool, value: u64) {
+        // SAFETY: the caller of `Word::at` promised a live, aligned word for every access that is wanted,
+        // and this one is atomic.
+        unsafe {
+            asm!(
+                "{{ .reg .pred wanted; setp.ne.u32 wanted, {}, 0; @wanted st.relaxed.gpu.global.u64 [{}], {}; }}",
+                in(reg32) u32::from(is_wanted), in(reg64) self.0, in(reg64) value, options(nostack)
+            )
+        };
     }
 }
 

@@ -1,15 +1,16 @@
 //! Moves words between tagged slots and shared memory: a wire's in the stage, a buffer's in the cache.
 //!
 //! The warps take a step's transfers in turn, and the threads of a warp take a transfer's words in turn.
-//! A receive's loads are predicated, so that none waits behind a branch.
+//! Loads and stores are predicated, so that none waits behind a branch.
 
-use super::arena::stage;
+use super::arena::{Arena, stage};
 use super::step::StepRef;
 use super::turn::{self, Turn};
 use crate::protocol::wire::{self, Tagged};
 use crate::sys::{self, WARP, WARPS, Word};
 use crate::task::unroll;
 use core::hint::select_unpredictable;
+use core::mem::offset_of;
 use perennial_shared::STAGE_BYTES;
 use perennial_shared::program::{Frame, Transfer};
 
@@ -105,11 +106,10 @@ fn send_from<const IS_SHORT: bool>(list: (StepRef, u32, u32), turn: &Turn) {
                 #[inline(always)]
                 |first| {
                     let slots = turn::bank().wrapping_add(offset(transfer, first, tag));
+                    let word = |k: usize| first + k as u32 * WARP;
+                    let data = unroll::<2, _>(|k| take_outgoing(transfer, word(k)));
                     unroll::<2, _>(|k| {
-                        let word = first + k as u32 * WARP;
-                        if word < transfer.words {
-                            send_word(transfer.stage + word, slot(slots, k), tag);
-                        }
+                        slot(slots, k).send_if(word(k) < transfer.words, tag, data[k])
                     });
                 },
             );
@@ -117,19 +117,27 @@ fn send_from<const IS_SHORT: bool>(list: (StepRef, u32, u32), turn: &Turn) {
     );
 }
 
-/// Sends the word at `index`, counted as in a send. A word of the stage is also cleared, so that what the next
-/// tile leaves unwritten is sent as zero.
+/// Reads a word that is to be sent, or anything if the transfer is not that long. A word of the stage is
+/// also cleared, so that what the next tile leaves unwritten is sent as zero.
 #[inline(always)]
-fn send_word(index: u32, slot: Tagged, tag: u32) {
+fn take_outgoing(transfer: Transfer, word: u32) -> u32 {
     const HALF: u32 = STAGE_BYTES as u32 / 4;
+    // The launch's first word, which nothing writes, counted as a send's are.
+    const IDLE: u32 = ((offset_of!(Arena, launch) - offset_of!(Arena, stage)) / 4) as u32 - HALF;
+    let index = select_unpredictable(
+        word < transfer.words,
+        transfer.stage.wrapping_add(word),
+        IDLE,
+    );
     let from = stage().wrapping_add(HALF as usize + index as usize);
     // SAFETY: the planner gave the transfer its words, and no task is running. In the stage each word
-    // belongs to one transfer, and so to one thread.
+    // belongs to one transfer, and so to one thread. `IDLE` is in the arena, past the stage.
     unsafe {
-        slot.send(tag, from.read());
+        let data = from.read();
         if index < HALF {
             from.write(0);
         }
+        data
     }
 }
 
