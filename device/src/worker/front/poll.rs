@@ -1,7 +1,7 @@
 //! Reads the host's words until there is something to act on (rule 1).
 //!
 //! Serving every track takes one thread about as long as a trip over the bus. So while the tracks are at
-//! rest, the threads that poll only compare, and vote at a barrier.
+//! rest, the threads that poll only compare, and vote.
 
 use super::inbox::{BELL, ORDERS, TRACK_WORDS, WORDS, Watch};
 use super::phase::{PENDING, RUNNING};
@@ -51,6 +51,10 @@ pub(super) fn watch(mut watch: Watch, current: u32, own: Probe, thread: u32) -> 
         while WORDS as u32 > sys::THREADS && index < count {
             read(Probe::new(index, current, watch.expects, false), index);
             index += sys::THREADS;
+        }
+        // If one warp has all the words, it polls again with no barrier, until the request is due.
+        if sys::warp_all(is_quiet & skips & (count.max(thread + 1) <= sys::WARP)) {
+            continue;
         }
         if sys::vote(can_start) {
             break true;
