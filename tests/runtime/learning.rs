@@ -68,10 +68,12 @@ fn a_plan_follows_its_tasks_when_their_time_changes(backend: Backend) -> Result<
     let rig = Rig::new(backend)?;
     let mut branches = Branches::new(&rig, None)?;
     let short = sized(backend, 100_000, 0);
-    while rig.stats()?.taken(Shortcut::Replanning) == 0 || rig.stats()?.learning != 0 {
+    // No rival need win here, as the first schedule may be the fastest.
+    while branches.runs < 2 || rig.stats()?.learning != 0 {
         branches.run(short)?;
     }
-    (0..100).try_for_each(|_| branches.run(short))?;
+    // A settled plan is timed seldom, and needs a few times to know what is usual.
+    (0..sized(backend, 100, 1000)).try_for_each(|_| branches.run(short))?;
     while rig.stats()?.learning == 0 {
         branches.run(LONG)?;
     }

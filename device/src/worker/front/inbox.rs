@@ -83,6 +83,7 @@ impl Pace {
     /// Holds back the next poll, and gives the time at which it began to.
     #[inline(always)]
     pub fn pause(&self) -> u64 {
+        #[allow(clippy::modulo_one, reason = "on the CPU there is no bus")]
         let (told_at, now, pause) = (sys::ticks(), sys::now(), self.ticks % sys::BUS_TICKS);
         while pause != 0 && sys::ticks().wrapping_sub(told_at) < pause {
             sys::keep_rolled();
