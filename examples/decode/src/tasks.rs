@@ -47,8 +47,8 @@ pub fn embed<W: Float>(block: &mut Block, token: In<u32>, table: In<W>, x: Out<f
 /// Makes the queries, the keys and the values, in that order, and adds the last two to the cache.
 ///
 /// Each two rows of `weights` are a pair that RoPE rotates, by `turns` for each position, in units of 2⁻³²
-/// of a circle. For each head of `size`, `keys` has a row for each position, and `values` a column. The position is `first`
-/// plus the iteration.
+/// of a circle. For each head of `size`, `keys` has a row for each position, and `values` a column. The
+/// position is `first` plus the iteration.
 #[task]
 pub fn project<W: Float>(
     block: &mut Block,

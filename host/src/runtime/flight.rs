@@ -94,6 +94,11 @@ impl Flight {
     #[inline(always)]
     pub fn note(&mut self, (track, sequence): Name) {
         self.submissions += 1;
+        debug_assert_eq!(
+            self.booking((track, sequence)).map(|it| it.serial),
+            Some(self.submissions),
+            "it was made under this lock"
+        );
         self.busy |= 1 << track;
         let ahead = self.map.slot(track, sequence + LOOKAHEAD);
         prefetch::line(ahead.word(0).address());

@@ -1,6 +1,6 @@
 //! How submissions in flight keep their images alive.
 //!
-//! Counting a reference takes two atomic operations, which would be a fifth of a submission's time on the
+//! Counting a reference takes two atomic operations, which are among the dearest parts of a submission on the
 //! host. But a track forgets its submissions in order. So of a run with one image, only the last counts.
 
 use super::image::Image;

@@ -9,7 +9,6 @@ use super::flight::{After, Flight};
 use crate::{Error, Result};
 use perennial_device::protocol::ring::flag;
 use perennial_shared::TRACKS;
-use std::sync::Arc;
 
 /// Tracks that only urgent submissions take, so that these never queue behind bulk work.
 const URGENT_TRACKS: usize = TRACKS / 8;
@@ -22,11 +21,10 @@ pub(super) fn place(flight: &mut Flight, booking: &mut Booking) -> Result<()> {
     // ends with the same bank. It does not matter whether any of that is over, so `done` is not read.
     let bookings = &flight.tracks[0].bookings;
     let follows = |last: &Booking| {
-        let is_same = Arc::ptr_eq(&last.image.source, &booking.image.source) && last.bank == 0;
-        is_same && booking.bound().is_empty() && !last.is_void
+        last.bank_id() == booking.bank_id() && booking.bound().is_empty() && !last.is_void
     };
     let is_plain = flight.busy <= 1
-        && (bookings.is_empty() || follows(&bookings[bookings.len() - 1]))
+        && bookings.back().is_none_or(follows)
         && bookings.len() < flight.map.launch().capacity as usize;
     if !is_plain {
         return search(flight, booking);
