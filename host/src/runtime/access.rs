@@ -66,7 +66,7 @@ impl Core {
         &self,
         buffers: impl IntoIterator<Item = (&'s Storage, Hold)>,
     ) -> Result<Held<'_>> {
-        self.memory.process.check()?;
+        self.process.check()?;
         let held = self.ticket();
         for (storage, hold) in buffers {
             self.wait_for_turn(&held, storage, hold)?;
@@ -102,7 +102,7 @@ impl Core {
     /// no mirror. This waits for no submission.
     pub fn expose(&self, storage: &Arc<Storage>) {
         storage.is_exposed.store(true, Ordering::Relaxed);
-        if self.memory.process.has_forked() {
+        if self.process.has_forked() {
             return;
         }
         self.exposed
@@ -150,7 +150,7 @@ impl Core {
         writes: bool,
         make: impl FnOnce(&mut Mirrors) -> bool,
     ) -> bool {
-        if !self.may_mirror(storage) || self.memory.process.has_forked() {
+        if !self.may_mirror(storage) || self.process.has_forked() {
             return false;
         }
         let ledger = &mut *self.lock();

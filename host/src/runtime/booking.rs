@@ -24,6 +24,8 @@ pub(super) struct Given {
 
 /// A submission that is not yet known to be over.
 pub(super) struct Booking {
+    /// The identity of its plan.
+    pub plan: u64,
     pub image: Lease,
     pub given: Option<Box<Given>>,
     pub bell: Doorbell,
@@ -97,7 +99,7 @@ impl Booking {
     }
 
     pub fn bank_id(&self) -> u64 {
-        bank_id(self.image.source.id, self.bank.into())
+        bank_id(self.plan, self.bank.into())
     }
 
     /// All that it [names](Self::names), and each buffer that shares memory with one of those. Of two

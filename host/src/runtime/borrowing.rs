@@ -48,7 +48,7 @@ impl<T: Pod> Buffer<T> {
         element: Layout,
         owner: impl Send + Sync + 'static,
     ) -> Result<Self> {
-        core.memory.process.check()?;
+        core.process.check()?;
         let mut memory = core.memory.keep(core.release(owner));
         if !address.is_multiple_of(element.align() as u64) {
             return Err(Error::Argument(format!(

@@ -7,7 +7,7 @@ use super::outcome::Alarms;
 use super::parking::{Guard, Parking};
 use super::partition::Partition;
 use super::shortcuts::{Shortcut, Stats, Switches};
-use crate::backend::{Allocation, Kernel, Memory, Place};
+use crate::backend::{Allocation, Kernel, Memory, Place, Process};
 use crate::data::{Port, fresh_id};
 use crate::planner::{BlockRange, Options, Target};
 use crate::{Backend, Info, Module, Result};
@@ -26,6 +26,7 @@ use std::time::Duration;
 
 pub(crate) struct Core {
     pub id: u64,
+    pub process: Process,
     pub info: Info,
     #[allow(dead_code, reason = "only the `cuda` feature reads it")]
     pub module: Module,
@@ -152,6 +153,7 @@ impl Core {
             exposed: Default::default(),
             jobs,
             id,
+            process: memory.process,
             info: info.clone(),
             module: settings.module,
             target,
@@ -227,7 +229,7 @@ impl Core {
     }
 
     pub(super) fn stats(&self) -> Result<Stats> {
-        self.memory.process.check()?;
+        self.process.check()?;
         let mut events = [0; 4];
         let address = self.hub.address() + std::mem::offset_of!(Hub, events) as u64;
         // SAFETY: the hub has a word for each event there.

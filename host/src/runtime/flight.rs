@@ -16,6 +16,17 @@ const LOOKAHEAD: u64 = 4;
 /// For each track, a submission that has to end first, or zero.
 pub(super) type After = [u64; TRACKS];
 
+/// The indices of the bits that are set in `mask`.
+#[inline]
+pub(super) fn bits<T: Into<u32>>(mask: T) -> impl Iterator<Item = u32> + use<T> {
+    let mut left = mask.into();
+    std::iter::from_fn(move || {
+        let index = (left != 0).then(|| left.trailing_zeros())?;
+        left &= left - 1;
+        Some(index)
+    })
+}
+
 pub(super) struct Flight {
     pub map: Map,
     pub tracks: [Track; TRACKS],
@@ -57,12 +68,7 @@ impl Flight {
 
     /// The tracks with anything in flight.
     pub fn busy_tracks(&self) -> impl Iterator<Item = u32> + use<> {
-        let mut left = self.busy;
-        std::iter::from_fn(move || {
-            let track = (left != 0).then(|| left.trailing_zeros())?;
-            left &= left - 1;
-            Some(track)
-        })
+        bits(self.busy)
     }
 
     pub fn is_idle(&self) -> bool {

@@ -61,7 +61,7 @@ impl Handle {
     #[inline]
     #[must_use]
     pub fn try_wait(&self) -> Option<Result<()>> {
-        if self.core.memory.process.has_forked() {
+        if self.core.process.has_forked() {
             return Some(Err(Error::Forked));
         }
         self.has_ended().then(|| self.outcome())
@@ -146,7 +146,7 @@ impl Future for &Handle {
 impl Drop for Handle {
     #[inline]
     fn drop(&mut self) {
-        if self.core.memory.process.has_forked() {
+        if self.core.process.has_forked() {
             return;
         }
         let has_waker = *self.has_waker.get_mut();

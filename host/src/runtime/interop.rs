@@ -43,7 +43,7 @@ impl<'s> From<&'s cust::stream::Stream> for Stream<'s> {
 
 impl Core {
     pub(crate) fn gpu(&self) -> Result<&'static Device> {
-        self.memory.process.check()?;
+        self.process.check()?;
         self.device.ok_or_else(|| {
             ErrorKind::WrongPlace
                 .because("a runtime on the CPU cannot use CUDA's memory, streams or kernels")

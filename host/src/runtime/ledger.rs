@@ -5,7 +5,7 @@ use super::flight::Flight;
 use super::holds::Holds;
 use super::launches::{Launches, Workload};
 use super::learner::Learner;
-use super::mirrors::Mirrors;
+use super::mirrors::{Duties, Mirrors};
 use super::outcome::Outcomes;
 use super::parking::Work;
 use super::shortcuts::{Shortcut, Stats};
@@ -47,24 +47,30 @@ impl Ledger {
 
     /// Completes the doorbell of `booking`, which has been [placed](super::placement::place) and is sure to ring.
     #[inline(always)]
-    pub fn complete(&mut self, booking: &mut Booking) {
+    pub fn complete(&mut self, booking: &mut Booking, duties: Duties) {
         let flight = &self.flight;
         if !self.outcomes.poisoned.is_empty() {
             self.outcomes.meet_poison(flight, booking);
         }
-        if !self.mirrors.is_empty() && !booking.is_void {
-            let is_first = !booking.has(flag::AFTER) && !flight.is_queued(booking.name());
-            let travelling = self.mirrors.pack(booking, is_first);
-            self.stats.add(Shortcut::SmallTransfers, travelling);
+        if !booking.is_void {
+            booking.bell.flags |= duties.flag();
+            if duties.needs_parcel() {
+                let is_first = !booking.has(flag::AFTER) && !flight.is_queued(booking.name());
+                self.mirrors.pack(booking, duties, is_first);
+            }
         }
         let image = &booking.image;
         booking.bell.plan = image.number.next(&image.program.moved.constants);
     }
 
-    /// Counts the shortcuts that `booking` takes, and gives the buffers that it writes a new version.
+    /// Counts the shortcuts that `booking` takes, and notes that the buffers which it writes have changed.
     #[inline(always)]
-    pub fn count(&mut self, booking: &Booking) {
+    pub fn count(&mut self, booking: &Booking, duties: Duties) {
         let stats = &mut self.stats;
+        if !booking.is_void {
+            self.mirrors.note(booking, duties);
+            stats.add(Shortcut::SmallTransfers, duties.count());
+        }
         stats.add(Shortcut::FrontBlock, booking.has(flag::BRIEF));
         stats.add(Shortcut::LightFence, booking.has(flag::LIGHT));
         stats.add(Shortcut::Chaining, booking.image.program.is_chained);

@@ -6,6 +6,7 @@
 //! current, and else teaches it to ask for the buffer back next time.
 
 use super::booking::{Booking, Name};
+use super::flight::bits;
 use crate::data::Storage;
 use perennial_device::protocol::Map;
 use perennial_device::protocol::ring::flag;
@@ -59,6 +60,8 @@ pub(super) struct Mirrors {
     slots: [Option<Mirror>; MIRRORS],
     /// A bit for each slot that is in use.
     used: u8,
+    /// The same for those that may give the next submission a duty. No other is looked at before its doorbell.
+    due: u8,
     /// For each track: the list of buffers to return that its next submission is sure to find on the device.
     /// It is empty if that is not known.
     lists: [List; TRACKS],
@@ -83,11 +86,34 @@ impl Mirror {
         }
     }
 
-    /// If `booking` uses the buffer: whether it has to deliver the mirror, and whether it returns the buffer.
-    fn duties(&self, map: &Map, booking: &Booking) -> Option<[bool; 2]> {
-        let returns = booking.writes(self.buffer)? && self.writers[0] + 1 == self.writers[1];
-        let follows = matches!(self.state, State::Sent((track, _)) if track == booking.name().0);
-        Some([!follows && self.is_newer(map), returns])
+    /// Whether the buffer's next writer is to return it.
+    fn is_wanted(&self) -> bool {
+        self.writers[0] + 1 == self.writers[1]
+    }
+}
+
+/// What travels with one submission. The masks have a bit for each slot.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Duties {
+    delivers: u8,
+    returns: u8,
+    /// Whether it has to bring its track the list of what it returns.
+    has_new_list: bool,
+}
+
+impl Duties {
+    pub fn needs_parcel(self) -> bool {
+        self.delivers != 0 || self.has_new_list
+    }
+
+    /// The flag for its doorbell, if it needs one.
+    pub fn flag(self) -> u16 {
+        if self.returns == 0 { 0 } else { flag::RETURNS }
+    }
+
+    /// How many buffers travel.
+    pub fn count(self) -> u32 {
+        self.delivers.count_ones() + self.returns.count_ones()
     }
 }
 
@@ -102,13 +128,9 @@ impl Mirrors {
             map,
             slots: Default::default(),
             used: 0,
+            due: 0,
             lists: Default::default(),
         }
-    }
-
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.used == 0
     }
 
     fn find(&self, buffer: u64) -> Option<usize> {
@@ -127,6 +149,7 @@ impl Mirrors {
             mirror.writers = [0, mirror.writers[0]];
         }
         mirror.age = 0;
+        self.due |= 1 << index;
         if let State::Returned(tag) = mirror.state {
             let has_come = mirror.take_returned(&self.map, index as u32, tag);
             mirror.state = if has_come {
@@ -153,6 +176,7 @@ impl Mirrors {
             return false;
         };
         self.used |= 1 << index;
+        self.due |= 1 << index;
         let mirror = self.slots[index].get_or_insert_with(|| Mirror {
             storage: Arc::downgrade(storage),
             buffer: storage.id,
@@ -206,45 +230,48 @@ impl Mirrors {
         }
     }
 
-    /// Whether `booking` has a mirror to deliver, and which buffers it returns.
-    fn duties(&self, booking: &Booking) -> (bool, List) {
-        let (mut delivers_any, mut list, mut count) = (false, List::default(), 0);
-        for (slot, index) in self.slots.iter().zip(0..) {
-            let Some(mirror) = slot else { continue };
-            let [delivers, returns] = mirror.duties(&self.map, booking).unwrap_or_default();
-            delivers_any |= delivers;
-            if returns {
-                list[count] = Return {
-                    from: mirror.address,
-                    mirror: index,
-                    words: mirror.bytes.div_ceil(4) as u32,
-                };
-                count += 1;
-            }
+    /// The mirrors whose slots have their bits in `mask`, each with its index.
+    fn among(&self, mask: u8) -> impl Iterator<Item = (u32, &Mirror)> {
+        bits(mask).filter_map(|index| Some((index, self.slots[index as usize].as_ref()?)))
+    }
+
+    /// The list of the buffers whose mirrors have their bits in `mask`.
+    fn list(&self, mask: u8) -> List {
+        let mut list = List::default();
+        for (entry, (index, mirror)) in list.iter_mut().zip(self.among(mask)) {
+            *entry = Return {
+                from: mirror.address,
+                mirror: index,
+                words: mirror.bytes.div_ceil(4) as u32,
+            };
         }
-        (delivers_any, list)
+        list
     }
 
-    /// Whether `booking` has to bring its track this `list`.
-    fn is_new(&self, list: &List, booking: &Booking) -> bool {
-        list[0].words != 0 && *list != self.lists[usize::from(booking.track)]
+    /// What travels with `booking`, which has been placed.
+    #[inline]
+    pub fn duties(&self, booking: &Booking) -> Duties {
+        let mut duties = Duties::default();
+        for (index, mirror) in self.among(self.due) {
+            let Some(writes) = booking.writes(mirror.buffer) else {
+                continue;
+            };
+            let follows =
+                matches!(mirror.state, State::Sent((track, _)) if track == booking.name().0);
+            duties.delivers |= u8::from(!follows && mirror.is_newer(&self.map)) << index;
+            duties.returns |= u8::from(writes && mirror.is_wanted()) << index;
+        }
+        duties.has_new_list = duties.returns != 0
+            && self.list(duties.returns) != self.lists[usize::from(booking.track)];
+        duties
     }
 
-    /// Whether `booking` has anything to carry to the device.
-    pub fn needs_parcel(&self, booking: &Booking) -> bool {
-        let (delivers, list) = self.duties(booking);
-        delivers || self.is_new(&list, booking)
-    }
-
-    /// Takes note of `booking`, and packs what it [has to carry](Self::needs_parcel). It `is_first` if it has
-    /// nothing to wait for. Gives the number of buffers that travel.
-    pub fn pack(&mut self, booking: &mut Booking, is_first: bool) -> u32 {
-        let (map, mut rows, mut travelling) = (self.map, 0, 0);
-        let start = booking
-            .parcel()
-            .map(|parcel| parcel.address() + booking.bell.parameters[1]);
+    /// Packs what `booking` has to carry for its `duties`. It `is_first` if it has nothing to wait for.
+    pub fn pack(&mut self, booking: &mut Booking, duties: Duties, is_first: bool) {
+        let parcel = booking.parcel().expect("it has been given a parcel");
+        let (start, mut rows) = (parcel.address() + booking.bell.parameters[1], 0);
         let mut put = |to: u64, is_again: bool, data: [u8; ROW_BYTES]| {
-            let (start, is_again) = (start.expect("it has been given a parcel"), is_again.into());
+            let is_again = is_again.into();
             // SAFETY: a parcel has room for `most_rows`, and this one is not in flight yet.
             unsafe {
                 (start as *mut Row)
@@ -253,49 +280,51 @@ impl Mirrors {
             };
             rows += 1;
         };
-        let (list, (track, sequence)) = (self.duties(booking).1, booking.name());
-        if self.is_new(&list, booking) {
-            put(map.returns(track), false, bytemuck::cast(list));
+        if duties.has_new_list {
+            let (list, track) = (self.list(duties.returns), booking.name().0);
+            put(self.map.returns(track), false, bytemuck::cast(list));
             self.lists[track as usize] = if is_first { list } else { List::default() };
         }
-        for (slot, index) in self.slots.iter_mut().zip(0..) {
-            let Some(mirror) = slot else { continue };
-            if let Some([delivers, is_returned]) = mirror.duties(&map, booking) {
-                if delivers {
-                    let is_again = mirror.state != State::Unsent { is_again: false };
-                    for (&data, to) in mirror
-                        .rows
-                        .iter()
-                        .zip((mirror.address..).step_by(ROW_BYTES))
-                    {
-                        put(to, is_again, data);
-                    }
-                    travelling += 1;
-                    mirror.state = match is_first {
-                        true => State::Sent(booking.name()),
-                        false => State::Unsent { is_again: true },
-                    };
-                }
-                if booking.writes(mirror.buffer) == Some(true) {
-                    mirror.writers[0] = mirror.writers[0].saturating_add(1).min(LIFE);
-                    mirror.state = State::Stale;
-                }
-                if is_returned {
-                    mirror.state = State::Returned(Returned::tag(track, sequence));
-                    booking.bell.flags |= flag::RETURNS;
-                    travelling += 1;
-                }
+        for index in bits(duties.delivers) {
+            let mirror = self.slots[index as usize].as_mut().expect("it has a duty");
+            let is_again = mirror.state != State::Unsent { is_again: false };
+            let addresses = (mirror.address..).step_by(ROW_BYTES);
+            for (&data, to) in mirror.rows.iter().zip(addresses) {
+                put(to, is_again, data);
             }
+            mirror.state = match is_first {
+                true => State::Sent(booking.name()),
+                false => State::Unsent { is_again: true },
+            };
+        }
+        booking.bell.parameters[2] = rows as u64;
+    }
+
+    /// Takes note of `booking`, which has rung with these `duties`.
+    #[inline]
+    pub fn note(&mut self, booking: &Booking, duties: Duties) {
+        self.due = 0;
+        for index in bits(self.used) {
+            let slot = &mut self.slots[index as usize];
+            let Some(mirror) = slot else { continue };
+            if booking.writes(mirror.buffer) == Some(true) {
+                mirror.writers[0] = mirror.writers[0].saturating_add(1).min(LIFE);
+                let (track, sequence) = booking.name();
+                mirror.state = match duties.returns >> index & 1 {
+                    0 => State::Stale,
+                    _ => State::Returned(Returned::tag(track, sequence)),
+                };
+            }
+            let is_newer = mirror.is_newer(&self.map);
+            if !is_newer && matches!(mirror.state, State::Sent(_)) {
+                mirror.state = State::Current;
+            }
+            self.due |= u8::from(is_newer || mirror.is_wanted()) << index;
             mirror.age = LIFE.min(mirror.age + 1);
-            if mirror.age == LIFE && (!mirror.is_newer(&map) || mirror.storage.strong_count() == 0)
-            {
+            if mirror.age == LIFE && (!is_newer || mirror.storage.strong_count() == 0) {
                 (*slot, self.used) = (None, self.used & !(1 << index));
             }
         }
-        if rows != 0 {
-            booking.bell.parameters[2] = rows as u64;
-        }
-        travelling
     }
 }
 

@@ -259,7 +259,7 @@ const fn value_bytes<T>() -> usize {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        if self.core.memory.process.has_forked() {
+        if self.core.process.has_forked() {
             return std::mem::forget(std::mem::take(&mut self.threads));
         }
         threads::stop(&self.core);

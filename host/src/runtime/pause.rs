@@ -19,7 +19,7 @@ impl Core {
 
 impl Drop for Pause<'_> {
     fn drop(&mut self) {
-        if !self.0.memory.process.has_forked() {
+        if !self.0.process.has_forked() {
             self.0.lock().resume();
         }
     }

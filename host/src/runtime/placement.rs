@@ -40,7 +40,7 @@ fn search(flight: &mut Flight, booking: &mut Booking) -> Result<()> {
         booking.sequence = flight.tracks[0].next;
         return Ok(());
     }
-    let (source, banks) = (booking.image.source.id, booking.image.banks);
+    let (source, banks) = (booking.plan, booking.image.banks);
     if banks > 1 {
         let in_turn = flight.submissions as usize % banks;
         let is_free = |&bank: &usize| flight.after_user(bank_id(source, bank), true) == [0; TRACKS];

@@ -22,6 +22,8 @@ const LEARNABLE_STEPS: usize = 1 << 18;
 #[derive(Clone)]
 pub struct Plan {
     pub(crate) core: Arc<Core>,
+    /// That of its images' [`Source`]. The copy spares each submission a miss in the host's cache.
+    pub(super) id: u64,
     /// The image with which it began. All its images have the same inputs and nodes.
     pub(crate) first: Arc<Image>,
     /// Its learner, if it has one, which lives in the ledger for as long as this.
@@ -32,7 +34,7 @@ pub(super) struct Enrolment(Arc<Core>, u64);
 
 impl Drop for Enrolment {
     fn drop(&mut self) {
-        if !self.0.memory.process.has_forked() {
+        if !self.0.process.has_forked() {
             // Its images are dropped after the lock.
             let _learner = self.0.lock().learners.remove(&self.1);
         }
@@ -58,6 +60,7 @@ impl Plan {
         });
         Ok(Self {
             core: Arc::clone(core),
+            id,
             first,
             learner,
         })
@@ -65,10 +68,10 @@ impl Plan {
 
     /// The fastest of its images so far.
     pub(crate) fn best(&self) -> Arc<Image> {
-        if self.learner.is_none() || self.core.memory.process.has_forked() {
+        if self.learner.is_none() || self.core.process.has_forked() {
             return Arc::clone(&self.first);
         }
-        Arc::clone(self.core.lock().learners[&self.first.source.id].best())
+        Arc::clone(self.core.lock().learners[&self.id].best())
     }
 
     /// A plan of the same graph that records its times, in the same layout.

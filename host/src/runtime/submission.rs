@@ -7,6 +7,7 @@ use super::booking::{self, Booking};
 use super::image::Image;
 use super::lease::Lease;
 use super::ledger::Ledger;
+use super::mirrors::Duties;
 use super::parking::Guard;
 use super::replanner;
 use super::shortcuts::Shortcut;
@@ -113,7 +114,7 @@ impl<'p> Submission<'p> {
     /// Moves its parameters to a parcel.
     fn take_parcel(&mut self) -> Result<()> {
         let (core, first) = (&self.plan.core, &self.plan.first);
-        core.memory.process.check()?;
+        core.process.check()?;
         let inputs = &first.program.inputs;
         let rows = mirrors::most_rows(inputs.buffers.len() + inputs.bindings.len());
         let bytes = inputs.defaults.len() + rows * size_of::<Row>();
@@ -218,7 +219,7 @@ impl<'p> Submission<'p> {
     unsafe fn booking(&mut self, ledger: &mut Ledger) -> Result<Booking, Obstacle> {
         let first = &self.plan.first;
         let learner =
-            (self.plan.learner.as_ref()).and_then(|_| ledger.learners.get_mut(&first.source.id));
+            (self.plan.learner.as_ref()).and_then(|_| ledger.learners.get_mut(&self.plan.id));
         let (image, is_timed) = learner.map_or((first, false), |learner| learner.choose());
         let image = image.usable().map_err(Obstacle::Exposed)?;
         let mut flags = image.bell.flags & !(flag::INLINE | flag::PARCEL) | self.flags;
@@ -240,6 +241,7 @@ impl<'p> Submission<'p> {
             given
         });
         Ok(Booking {
+            plan: self.plan.id,
             given,
             bell: Doorbell {
                 flags,
@@ -273,7 +275,7 @@ impl<'p> Submission<'p> {
             self.check_bound()?;
         }
         let core = &self.plan.core;
-        core.memory.process.check()?;
+        core.process.check()?;
         let attempt = self.attempt(core.lock(), None, &mut ring);
         attempt.or_else(|obstacle| self.persist(obstacle, may_wait, &mut ring))
     }
@@ -337,17 +339,15 @@ impl<'p> Submission<'p> {
         }
         // SAFETY: it is pushed before `note`, or else dropped at the return, before the lock.
         let mut booking = unsafe { self.booking(&mut ledger) }?;
-        if let Err(obstacle) = Self::place(&mut ledger, &mut booking, ticket) {
-            self.take_back(&mut booking, &mut ledger);
-            return Err(obstacle);
-        }
-        ledger.complete(&mut booking);
+        let duties = Self::place(&mut ledger, &mut booking, ticket)
+            .inspect_err(|_| self.take_back(&mut booking, &mut ledger))?;
+        ledger.complete(&mut booking, duties);
         ring(booking.slot(&core.map), &booking.bell, booking.command);
 
         // The books are kept while the device is at work.
         let (name, has_given) = (booking.name(), booking.given.is_some());
         let is_timed = booking.has(flag::TIMED);
-        ledger.count(&booking);
+        ledger.count(&booking, duties);
         ledger.flight.tracks[name.0 as usize].push(booking);
         ledger.flight.note(name);
         ledger.wake();
@@ -358,39 +358,37 @@ impl<'p> Submission<'p> {
             ledger.flight.retire();
         }
         if is_timed {
-            let learner = ledger.learners.get_mut(&self.plan.first.source.id);
+            let learner = ledger.learners.get_mut(&self.plan.id);
             let has_changed = learner.is_some_and(|learner| learner.note(&core.map, &core.jobs));
             ledger.stats.add(Shortcut::Replanning, has_changed);
         }
         Ok(Handle::new(Arc::clone(core), name))
     }
 
-    /// Finds `booking` a place, unless the host holds its buffers or it lacks a parcel for them.
+    /// Finds `booking` a place and gives its duties, unless the host holds its buffers or it lacks a parcel for them.
     #[inline(always)]
     fn place(
         ledger: &mut Ledger,
         booking: &mut Booking,
         ticket: Option<u64>,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<Duties, Obstacle> {
         if !ledger.holds.is_empty() {
             ledger
                 .holds
                 .check(|buffer| booking.affects(buffer), ticket)?;
         }
         placement::place(&mut ledger.flight, booking)?;
-        if !ledger.mirrors.is_empty()
-            && booking.parcel().is_none()
-            && ledger.mirrors.needs_parcel(booking)
-        {
+        let duties = ledger.mirrors.duties(booking);
+        if duties.needs_parcel() && booking.parcel().is_none() {
             return Err(Obstacle::NoParcel);
         }
-        Ok(())
+        Ok(duties)
     }
 
     /// Undoes [`booking`](Self::booking).
     #[cold]
     fn take_back(&mut self, booking: &mut Booking, ledger: &mut Ledger) {
-        if let Some(learner) = ledger.learners.get_mut(&self.plan.first.source.id) {
+        if let Some(learner) = ledger.learners.get_mut(&self.plan.id) {
             learner.take_back(booking.has(flag::TIMED));
         }
         if let Some(mut given) = booking.given.take() {

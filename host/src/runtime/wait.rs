@@ -27,7 +27,7 @@ impl Core {
         timeout: Option<Duration>,
         mut poll: impl FnMut() -> Option<T>,
     ) -> Result<T> {
-        self.memory.process.check()?;
+        self.process.check()?;
         let (mut started, mut attended) = (None::<Instant>, Duration::ZERO);
         // On the CPU back end, the blocks may need this core.
         let spins = !self.target.is_cpu && timeout != Some(Duration::ZERO);
