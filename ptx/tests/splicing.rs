@@ -74,7 +74,6 @@ fn try_all(text: &str) -> bool {
         resident_threads: 256,
         workers: 4,
         shared_room: 1 << 16,
-        takes_turns: false,
     };
     let ragged = Vec::from_iter(kernels.iter().filter_map(Kernel::with_ragged_warps));
     for kernel in kernels.iter().chain(&ragged) {

@@ -21,8 +21,9 @@ const WORTH_FREEING: usize = 64 << 20;
 /// That size is left out so that a loop which drops and allocates it never frees.
 const MOST_CACHED: usize = 256 << 20;
 
-/// Whether compute-sanitizer is watching.
-pub(crate) static IS_SANITIZED: LazyLock<bool> = LazyLock::new(|| {
+/// Whether compute-sanitizer is watching. It knows only the memory that there was when a kernel was
+/// launched, so ours then leaves after each new allocation.
+static IS_SANITIZED: LazyLock<bool> = LazyLock::new(|| {
     std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"NV_SANITIZER_"))
 });
 
@@ -140,7 +141,6 @@ impl Memory {
                     .allocate(size, place)?
                     .ok_or_else(out_of_memory)?;
                 self.cache().review();
-                // The sanitizer knows only the memory that there was when a kernel was launched.
                 if *IS_SANITIZED {
                     self.turns.take(|| ());
                 }

@@ -16,7 +16,7 @@ mod turns;
 pub(crate) use ahead::{Ahead, LaunchStream};
 pub use cpu::run_on_threads;
 pub(crate) use kernel::{Kernel, Opened};
-pub(crate) use memory::{ALIGN, Allocation, IS_SANITIZED, Memory, Place};
+pub(crate) use memory::{ALIGN, Allocation, Memory, Place};
 pub(crate) use open::open;
 pub(crate) use process::Process;
 pub(crate) use turns::Queue;

@@ -94,7 +94,6 @@ impl Launch {
     /// one tile, and a larger one is spread over the runtime's blocks.
     pub fn blocks_per_tile(mut self, blocks: u32) -> Self {
         self.blocks_per_tile = Some(blocks);
-        self.shape.takes_turns = false;
         self
     }
 

@@ -6,7 +6,6 @@
 use super::Core;
 use super::launches::Workload;
 use super::splices::Spliced;
-use crate::backend::IS_SANITIZED;
 use crate::backend::cuda::EntryPoint;
 use crate::module::TaskInfo;
 use crate::{Error, Result};
@@ -107,8 +106,6 @@ impl Core {
             resident_threads: self.info.threads,
             workers: self.info.blocks,
             shared_room: self.spare(self.splices.entry().most_bytes),
-            // Racecheck reports false hazards once two groups of warps have used named barriers at the same time.
-            takes_turns: *IS_SANITIZED,
         }
     }
 

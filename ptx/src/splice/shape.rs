@@ -38,8 +38,6 @@ pub struct Shape {
     pub workers: u32,
     /// The most shared memory that each of those can give to kernels.
     pub shared_room: u32,
-    /// Whether blocks that have shared memory or barriers take turns in a resident block, though several would fit.
-    pub takes_turns: bool,
 }
 
 impl Shape {
@@ -52,7 +50,7 @@ impl Shape {
             return Err(format!(
                 "its blocks have shared memory or barriers, and the runtime's have only {own} threads: build its module with `threads({width})` or more, or in C use `PERENNIAL_WIDE`"
             ));
-        } else if self.takes_turns || kernel.traits.has_warpgroups && !warps.is_multiple_of(4) {
+        } else if kernel.traits.has_warpgroups && !warps.is_multiple_of(4) {
             return Ok(1);
         }
         let room = self
