@@ -51,7 +51,7 @@ class Array(Region):
         """A copy on the host, taken once the work that writes it has ended."""
         dtype = self._type.numpy()
         if self._is_shared:
-            self._engine.drain()
+            self._engine.core.drain()
         return np.frombuffer(self._buffer.download(self._engine.core), dtype).reshape(self.shape)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -68,7 +68,7 @@ class Array(Region):
             raise ValueError("the array is read-only")
         data = to_bytes(values, self._type, self.shape, "`values`")
         if self._is_shared:
-            self._engine.drain()
+            self._engine.core.drain()
         self._buffer.upload(self._engine.core, data)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -93,7 +93,6 @@ class Compiled:
             self._capture = Capture(self.reference, own)
             self._outputs = self._capture.outputs
             self._written = [tensor for tensor in self._tensors if tensor.is_written]
-            self._stream = torch._C._cuda_getCurrentRawStream
 
             self.plan, self.fallback, self._function = None, None, None
             try:
@@ -102,7 +101,7 @@ class Compiled:
                 self._give_up(error, operators(self.reference, own), may_fall_back)
             else:
                 self._demands = [tensor.demands(self._outputs) for tensor in self._tensors]
-                self._function = _core.Function(self.plan._core, self._demands)
+                self._function = _core.Function(self.plan._core, self._demands, self._device)
 
     def _give_up(self, cause: UnsupportedError, operators: list[str], may_fall_back: bool) -> None:
         blamed = f"it calls {', '.join(operators)}, and " if operators else ""
@@ -119,7 +118,7 @@ class Compiled:
             raise TypeError(f"it was compiled for {self._count} inputs, and is given {len(inputs)}")
         for constant in self._constants:
             constant.check(inputs[constant.index])
-        if not (self._function and self._function.run(self._stream(self._device), inputs)):
+        if not (self._function and self._function.run(inputs)):
             self._run_on_copies(inputs)
         return self._outputs
 
@@ -138,7 +137,7 @@ class Compiled:
             used[tensor.index] = tensor.own.copy_(source)
         if self._function is None:
             self._capture.graph.replay()
-        elif not self._function.run(self._stream(self._device), tuple(used)):
+        elif not self._function.run(tuple(used)):
             raise ValueError("an earlier output that is also an input has been resized")
         for tensor in self._written:
             if used[tensor.index] is not inputs[tensor.index]:

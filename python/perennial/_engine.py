@@ -7,7 +7,7 @@ import os
 import weakref
 from typing import Any
 
-from . import _core, _streams
+from . import _core
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 """DLPack's types of device."""
@@ -26,15 +26,6 @@ class Engine:
         _ALIVE.add(self)
         # At exit `_close_all` takes over, because finishing the work in flight might never end.
         weakref.finalize(self, core.close, False).atexit = False
-
-    def streams(self) -> tuple[int, ...]:
-        """The streams that this thread's other work on the GPU goes to."""
-        return () if self.gpu is None else _streams.current(self.gpu)
-
-    def drain(self) -> None:
-        """Waits for the work in those streams."""
-        for stream in self.streams():
-            self.core.drain(stream)
 
 
 _ALIVE: weakref.WeakSet[Engine] = weakref.WeakSet()

@@ -8,7 +8,7 @@ from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _core, _streams
+from . import _core
 from ._array import borrow
 from ._checks import count, expect
 from ._data import Binding, Param, Region
@@ -83,7 +83,6 @@ class Plan(Drawn):
 
     def __init__(self, engine: Engine, graph: _core.Graph, uses: Uses) -> None:
         self._engine = engine
-        self._gpu = engine.gpu
         self._uses = uses
         self._core = _core.Plan(engine.core, graph)
 
@@ -112,10 +111,7 @@ class Plan(Drawn):
         self, values: Values | None = None, *, urgent: bool = False, ordered: bool = True
     ) -> None:
         """Runs it and waits. This is the fastest round trip. Ctrl-C cancels the work."""
-        # This is `Engine.streams`, written out to save a call.
-        gpu = self._gpu
-        streams = _streams.current(gpu) if ordered and gpu is not None else ()
-        self._core.run(streams, None if values is None else self._given(values), urgent)
+        self._core.run(None if values is None else self._given(values), urgent, ordered)
 
     def submit(
         self, values: Values | None = None, *, urgent: bool = False, ordered: bool = True
@@ -125,15 +121,13 @@ class Plan(Drawn):
         Later work in the current streams waits for it. That is not so for a plan with a mailbox or an
         outbox, which may need that very work in order to end.
         """
-        streams = self._engine.streams() if ordered else ()
-        later = () if self._uses.channels else streams
         given = None if values is None else self._given(values)
-        return Handle(self._core.submit(streams, given, urgent, later), self)
+        return Handle(self._core.submit(given, urgent, ordered, not self._uses.channels), self)
 
     def trace(self, values: Values | None = None, *, warm_up: int = 10) -> Trace:
         """Runs it `warm_up` times and then once more, and gives the timeline of the last run."""
         given = self._given({} if values is None else values)
-        self._engine.drain()
+        self._engine.core.drain()
         return Trace(self._core.trace(given, count(warm_up, "`warm_up`", 32)))
 
     def to_dot(self) -> str:

@@ -2,6 +2,7 @@
 
 use crate::data::Param;
 use crate::plan::{Given, Plan};
+use crate::streams;
 use dlpark::ffi::{DLDataType, DLDevice};
 use dlpark::python::consumer::exchange::ExchangeApi;
 use dlpark::tensor::TensorRef;
@@ -9,6 +10,7 @@ use perennial::untyped::AnyParam;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
+use smallvec::SmallVec;
 use std::ops::Range;
 
 /// The alignment that PyTorch's compiler assumes of an input.
@@ -100,18 +102,24 @@ impl Input {
 pub struct Function {
     plan: Py<Plan>,
     inputs: Vec<Py<Input>>,
+    device: u32,
 }
 
 #[pymethods]
 impl Function {
     #[new]
-    fn new(plan: Py<Plan>, inputs: Vec<Py<Input>>) -> Self {
-        Self { plan, inputs }
+    fn new(plan: Py<Plan>, inputs: Vec<Py<Input>>, device: u32) -> Self {
+        Self {
+            plan,
+            inputs,
+            device,
+        }
     }
 
-    /// Runs it after the work in `stream`, and waits. If an input does not fit, it only returns false.
-    fn run(&self, stream: usize, given: &Bound<'_, PyTuple>) -> PyResult<bool> {
-        let mut values = Vec::new();
+    /// Runs it after the work in PyTorch's current stream, and waits. If an input does not fit, it only
+    /// returns false.
+    fn run(&self, given: &Bound<'_, PyTuple>) -> PyResult<bool> {
+        let mut values = SmallVec::<[Given<'_>; 4]>::new();
         for input in self.inputs.iter().map(Py::get) {
             let tensor = given.get_borrowed_item(input.index)?;
             let Some(address) = input.place(&tensor) else {
@@ -120,8 +128,8 @@ impl Function {
             let pointers = input.pointers.iter();
             values.extend(pointers.map(|(offset, param)| Given::Pointer(param, address + offset)));
         }
-        let plan = self.plan.get();
-        plan.run_with(given.py(), &[stream], &values, false)
+        let (plan, stream) = (self.plan.get(), streams::of_torch(given.py(), self.device)?);
+        plan.run_with(given.py(), stream.as_slice(), &values, false)
             .map(|()| true)
     }
 }

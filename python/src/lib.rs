@@ -17,6 +17,7 @@ mod kernel;
 mod plan;
 mod release;
 mod runtime;
+mod streams;
 mod trace;
 mod wait;
 

@@ -5,12 +5,13 @@ use crate::error::OrRaise;
 use crate::graph::Graph;
 use crate::handle::{Handle, wait_for};
 use crate::runtime::{Runtime, stream};
+use crate::streams::{self, Streams};
 use crate::trace::Trace;
 use crate::wait;
 use perennial::untyped::{AnyBinding, AnyBuffer, AnyParam};
 use perennial::{Error, Submission};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyTuple};
+use pyo3::types::PyBytes;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -58,11 +59,6 @@ fn submission<'p>(plan: &'p perennial::Plan, given: &[Given<'_>]) -> Submission<
     })
 }
 
-#[inline]
-fn raw(streams: &Bound<'_, PyTuple>) -> PyResult<Vec<usize>> {
-    streams.iter_borrowed().map(|one| one.extract()).collect()
-}
-
 #[pyclass(frozen)]
 pub struct Plan {
     inner: perennial::Plan,
@@ -75,6 +71,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The streams whose work comes before a submission, if that `is_ordered`.
+    #[inline]
+    fn streams(&self, py: Python<'_>, is_ordered: bool) -> PyResult<Streams> {
+        streams::current(py, self.runtime.get().gpu.filter(|_| is_ordered))
+    }
+
     /// The first of `streams` that is busy, for the submission to wait for on the GPU. It can wait for only
     /// one, so the host waits here for any other.
     #[inline]
@@ -92,7 +94,7 @@ impl Plan {
         let mut gate = None;
         for &raw in streams {
             match gate {
-                Some(_) => self.runtime.get().drain(py, raw)?,
+                Some(_) => self.runtime.get().wait_for_stream(py, raw)?,
                 None if runtime.is_stream_idle(stream(raw)).or_raise()? => {}
                 None => gate = Some(raw),
             }
@@ -168,26 +170,23 @@ impl Plan {
         })
     }
 
-    fn run(
-        &self,
-        streams: &Bound<'_, PyTuple>,
-        given: &Bound<'_, PyAny>,
-        is_urgent: bool,
-    ) -> PyResult<()> {
-        self.run_with(given.py(), &raw(streams)?, &Given::all(given)?, is_urgent)
+    fn run(&self, given: &Bound<'_, PyAny>, is_urgent: bool, is_ordered: bool) -> PyResult<()> {
+        let (py, given) = (given.py(), Given::all(given)?);
+        self.run_with(py, &self.streams(py, is_ordered)?, &given, is_urgent)
     }
 
-    /// `later` are the streams that are to wait for it.
+    /// If it `holds_streams`, later work waits for it in the streams that it is ordered with.
     fn submit(
         &self,
-        streams: &Bound<'_, PyTuple>,
         given: &Bound<'_, PyAny>,
         is_urgent: bool,
-        later: &Bound<'_, PyTuple>,
+        is_ordered: bool,
+        holds_streams: bool,
     ) -> PyResult<Handle> {
-        let py = given.py();
-        let handle = self.start(py, &raw(streams)?, &Given::all(given)?, is_urgent)?;
-        for raw in raw(later)? {
+        let (py, given) = (given.py(), Given::all(given)?);
+        let streams = self.streams(py, is_ordered)?;
+        let handle = self.start(py, &streams, &given, is_urgent)?;
+        for raw in streams.into_iter().filter(|_| holds_streams) {
             py.detach(|| handle.before(stream(raw))).or_raise()?;
         }
         Ok(Handle::new(handle, self.runtime.clone_ref(py)))

@@ -1,7 +1,7 @@
 //! A runtime that can be closed while Python still has references to it.
 
 use crate::error::{OrRaise, exception};
-use crate::wait;
+use crate::{streams, wait};
 use perennial::cuda::Stream;
 use perennial::{Backend, Error, Gpu, Module};
 use perennial_modules::{EMPTY, EMPTY_WIDE, READY_MADE, READY_MADE_WIDE};
@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 
-/// The stream behind a handle that `_streams.current` gave this thread. Use it only within the call.
+/// The stream behind a handle that [`streams`] gave this thread. Use it only within the call.
 pub fn stream(raw: usize) -> Stream<'static> {
     // SAFETY: PyTorch and CuPy keep a thread's current stream alive, and the thread cannot choose another
     // before this call of the extension returns.
@@ -37,6 +37,8 @@ pub struct Runtime {
     /// GIL, so a child finds it unlocked.
     state: Mutex<perennial::Result<Arc<perennial::Runtime>>>,
     pub module: &'static Module,
+    /// The number of its GPU, if it is on one.
+    pub gpu: Option<u32>,
 }
 
 impl Runtime {
@@ -58,6 +60,13 @@ impl Runtime {
             true => Err(exception(&Error::Forked)),
             false => Ok(()),
         }
+    }
+
+    /// Waits until a stream is empty.
+    pub fn wait_for_stream(&self, py: Python<'_>, raw: usize) -> PyResult<()> {
+        let runtime = self.get()?;
+        let is_idle = || runtime.is_stream_idle(stream(raw)).or_raise();
+        wait::until(py, || Ok(is_idle()?.then_some(())))
     }
 
     /// Makes a call that waits for the work in flight. If there is any, Ctrl-C can end the wait.
@@ -105,6 +114,7 @@ impl Runtime {
         }
         let runtime = py.detach(|| builder.build()).or_raise()?;
         Ok(Self {
+            gpu: (runtime.info().backend == Backend::Cuda).then_some(settings.device),
             state: Mutex::new(Ok(Arc::new(runtime))),
             module,
         })
@@ -151,15 +161,10 @@ impl Runtime {
         Ok(self.get()?.launches())
     }
 
-    /// Waits until a stream is empty.
-    pub fn drain(&self, py: Python<'_>, raw: usize) -> PyResult<()> {
-        let runtime = self.get()?;
-        wait::until(py, || {
-            Ok(runtime
-                .is_stream_idle(stream(raw))
-                .or_raise()?
-                .then_some(()))
-        })
+    /// Waits for the work in this thread's current streams.
+    fn drain(&self, py: Python<'_>) -> PyResult<()> {
+        let mut streams = streams::current(py, self.gpu)?.into_iter();
+        streams.try_for_each(|raw| self.wait_for_stream(py, raw))
     }
 
     fn pause(&self, py: Python<'_>) -> PyResult<Pause> {
