@@ -51,7 +51,7 @@ def _plan(
     return Plan(engine, captured.to_graph(), Uses(capture=capture))
 
 
-class Compiled:
+class Compiled(_core.Function):
     """A PyTorch function whose kernels run on the resident kernel. `compile` makes one.
 
     A call returns when the results are there. It returns the same tensors each time, and the next call
@@ -94,14 +94,15 @@ class Compiled:
             self._outputs = self._capture.outputs
             self._written = [tensor for tensor in self._tensors if tensor.is_written]
 
-            self.plan, self.fallback, self._function = None, None, None
+            self.plan, self.fallback, self._inputs = None, None, None
             try:
                 self.plan = _plan(runtime, self._device, self._capture, self._tensors)
             except UnsupportedError as error:
                 self._give_up(error, operators(self.reference, own), may_fall_back)
             else:
                 self._demands = [tensor.demands(self._outputs) for tensor in self._tensors]
-                self._function = _core.Function(self.plan._core, self._demands, self._device)
+                constants = [(one.index, one.own) for one in self._constants]
+                self._inputs = _core.Inputs(self._demands, constants, self._device)
 
     def _give_up(self, cause: UnsupportedError, operators: list[str], may_fall_back: bool) -> None:
         blamed = f"it calls {', '.join(operators)}, and " if operators else ""
@@ -113,31 +114,36 @@ class Compiled:
         warnings.warn(f"{reason}\nIt runs as a plain CUDA Graph.", FallbackWarning, stacklevel=4)
         self.fallback = reason
 
-    def __call__(self, *inputs: Any) -> Any:
+    def _check_and_run(self, inputs: tuple[Any, ...]) -> None:
+        """What a call does unless its tensors can be used in place, and its other inputs are the examples."""
         if len(inputs) != self._count:
             raise TypeError(f"it was compiled for {self._count} inputs, and is given {len(inputs)}")
+        checked = list(inputs)
         for constant in self._constants:
             constant.check(inputs[constant.index])
-        if not (self._function and self._function.run(inputs)):
-            self._run_on_copies(inputs)
-        return self._outputs
+            checked[constant.index] = constant.own
+        if not self._run_in_place(checked):
+            self._run_on_copies(checked)
 
-    def _run_on_copies(self, inputs: tuple[Any, ...]) -> None:
+    def _run_in_place(self, inputs: list[Any]) -> bool:
+        return bool(self.plan and self._inputs and self._inputs.run(self.plan, tuple(inputs)))
+
+    def _run_on_copies(self, inputs: list[Any]) -> None:
         """The slow way: each input that the kernels cannot use in place is copied to its `own`."""
         for tensor in self._tensors:
             tensor.check(inputs[tensor.index])
         used, sources = list(inputs), {}
         for place, tensor in enumerate(self._tensors):
-            if not (self._function and self._demands[place].fits(inputs[tensor.index])):
+            if not (self.plan and self._demands[place].fits(inputs[tensor.index])):
                 given = inputs[tensor.index].detach()
                 # An earlier output may be a view of some input's `own`, which the copies below overwrite.
                 is_own = any(other.holds(given) for other in self._tensors)
                 sources[tensor] = given.clone() if is_own else given
         for tensor, source in sources.items():
             used[tensor.index] = tensor.own.copy_(source)
-        if self._function is None:
+        if self.plan is None:
             self._capture.graph.replay()
-        elif not self._function.run(tuple(used)):
+        elif not self._run_in_place(used):
             raise ValueError("an earlier output that is also an input has been resized")
         for tensor in self._written:
             if used[tensor.index] is not inputs[tensor.index]:

@@ -73,7 +73,7 @@ class Uses:
             self.written.add(region._binding)
 
 
-class Plan(Drawn):
+class Plan(_core.Plan, Drawn):
     """A graph that is ready to run any number of times. `Graph.plan` makes one.
 
     `values` maps each `Binding` to an array, and any `Param` to a number. A submission starts after
@@ -81,10 +81,13 @@ class Plan(Drawn):
     one overtakes others that do not clash with it.
     """
 
-    def __init__(self, engine: Engine, graph: _core.Graph, uses: Uses) -> None:
-        self._engine = engine
-        self._uses = uses
-        self._core = _core.Plan(engine.core, graph)
+    _engine: Engine
+    _uses: Uses
+
+    def __new__(cls, engine: Engine, graph: _core.Graph, uses: Uses) -> Plan:  # noqa: PYI034
+        plan = super().__new__(cls, engine.core, graph)
+        plan._engine, plan._uses = engine, uses
+        return plan
 
     def _given(self, values: Values) -> _core.Given:
         expect(values, (dict, Mapping), "`values`", "a dict, as in `{binding: array}`")
@@ -107,12 +110,6 @@ class Plan(Drawn):
             raise ValueError(f"{binding._what} is read-only, and would be written")
         return binding._core, array._buffer
 
-    def run(
-        self, values: Values | None = None, *, urgent: bool = False, ordered: bool = True
-    ) -> None:
-        """Runs it and waits. This is the fastest round trip. Ctrl-C cancels the work."""
-        self._core.run(None if values is None else self._given(values), urgent, ordered)
-
     def submit(
         self, values: Values | None = None, *, urgent: bool = False, ordered: bool = True
     ) -> Handle:
@@ -122,14 +119,10 @@ class Plan(Drawn):
         outbox, which may need that very work in order to end.
         """
         given = None if values is None else self._given(values)
-        return Handle(self._core.submit(given, urgent, ordered, not self._uses.channels), self)
+        return Handle(self._submit(given, urgent, ordered, not self._uses.channels), self)
 
     def trace(self, values: Values | None = None, *, warm_up: int = 10) -> Trace:
         """Runs it `warm_up` times and then once more, and gives the timeline of the last run."""
         given = self._given({} if values is None else values)
         self._engine.core.drain()
-        return Trace(self._core.trace(given, count(warm_up, "`warm_up`", 32)))
-
-    def to_dot(self) -> str:
-        """The nodes, their edges and what runs them, in Graphviz's DOT language."""
-        return self._core.to_dot()
+        return Trace(self._trace(given, count(warm_up, "`warm_up`", 32)))

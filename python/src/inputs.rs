@@ -8,6 +8,7 @@ use dlpark::python::consumer::exchange::ExchangeApi;
 use dlpark::tensor::TensorRef;
 use perennial::untyped::AnyParam;
 use pyo3::exceptions::PyTypeError;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
 use smallvec::SmallVec;
@@ -97,39 +98,78 @@ impl Input {
     }
 }
 
-/// A plan whose parameters point into the inputs of a call.
+/// What the kernels of a compiled function were made for, in all its inputs.
 #[pyclass(frozen)]
-pub struct Function {
-    plan: Py<Plan>,
-    inputs: Vec<Py<Input>>,
+pub struct Inputs {
+    tensors: Vec<Py<Input>>,
+    /// Those that are no tensors, each with its index.
+    constants: Vec<(usize, Py<PyAny>)>,
     device: u32,
 }
 
 #[pymethods]
-impl Function {
+impl Inputs {
     #[new]
-    fn new(plan: Py<Plan>, inputs: Vec<Py<Input>>, device: u32) -> Self {
+    fn new(tensors: Vec<Py<Input>>, constants: Vec<(usize, Py<PyAny>)>, device: u32) -> Self {
         Self {
-            plan,
-            inputs,
+            tensors,
+            constants,
             device,
         }
     }
 
-    /// Runs it after the work in PyTorch's current stream, and waits. If an input does not fit, it only
-    /// returns false.
-    fn run(&self, given: &Bound<'_, PyTuple>) -> PyResult<bool> {
+    /// Runs `plan`, whose parameters point into the inputs, after the work in PyTorch's current stream, and
+    /// waits. If `all` that it is given is not plainly right, it only returns false.
+    fn run(&self, plan: &Bound<'_, Plan>, all: &Bound<'_, PyTuple>) -> PyResult<bool> {
+        let (py, given) = (all.py(), |index| all.get_borrowed_item(index).ok());
+        let is_same =
+            |(index, own): &(usize, Py<PyAny>)| given(*index).is_some_and(|it| it.is(own));
+        let count = self.tensors.len() + self.constants.len();
+        if all.len() != count || !self.constants.iter().all(is_same) {
+            return Ok(false);
+        }
         let mut values = SmallVec::<[Given<'_>; 4]>::new();
-        for input in self.inputs.iter().map(Py::get) {
-            let tensor = given.get_borrowed_item(input.index)?;
-            let Some(address) = input.place(&tensor) else {
+        for input in self.tensors.iter().map(Py::get) {
+            let Some(address) = given(input.index).and_then(|tensor| input.place(&tensor)) else {
                 return Ok(false);
             };
             let pointers = input.pointers.iter();
             values.extend(pointers.map(|(offset, param)| Given::Pointer(param, address + offset)));
         }
-        let (plan, stream) = (self.plan.get(), streams::of_torch(given.py(), self.device)?);
-        plan.run_with(given.py(), stream.as_slice(), &values, false)
+        let stream = streams::of_torch(py, self.device)?;
+        plan.get()
+            .run_with(py, stream.as_slice(), &values, false)
             .map(|()| true)
+    }
+}
+
+/// The base of `perennial.Compiled`. The usual call is here, as a frame of Python would add several percent to it.
+#[pyclass(frozen, subclass)]
+pub struct Function;
+
+#[pymethods]
+impl Function {
+    #[new]
+    #[pyo3(signature = (*_arguments))]
+    fn new(_arguments: &Bound<'_, PyTuple>) -> Self {
+        Self
+    }
+
+    #[pyo3(signature = (*inputs))]
+    fn __call__<'py>(
+        this: &Bound<'py, Self>,
+        inputs: &Bound<'py, PyTuple>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = this.py();
+        let (wanted, plan) = (
+            this.getattr(intern!(py, "_inputs"))?,
+            this.getattr(intern!(py, "plan"))?,
+        );
+        let has_run =
+            !plan.is_none() && wanted.cast::<Inputs>()?.get().run(plan.cast()?, inputs)?;
+        if !has_run {
+            this.call_method1(intern!(py, "_check_and_run"), (inputs,))?;
+        }
+        this.getattr(intern!(py, "_outputs"))
     }
 }

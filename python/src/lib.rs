@@ -30,7 +30,7 @@ mod _core {
         dlpack::Tensor,
         graph::{Call, Graph, NodeId},
         handle::Handle,
-        inputs::{Function, Input},
+        inputs::{Function, Input, Inputs},
         kernel::{Captured, Code, Kernel},
         plan::Plan,
         release::stop_releasing,

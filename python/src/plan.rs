@@ -10,6 +10,7 @@ use crate::trace::Trace;
 use crate::wait;
 use perennial::untyped::{AnyBinding, AnyBuffer, AnyParam};
 use perennial::{Error, Submission};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
@@ -59,7 +60,8 @@ fn submission<'p>(plan: &'p perennial::Plan, given: &[Given<'_>]) -> Submission<
     })
 }
 
-#[pyclass(frozen)]
+/// The base of `perennial.Plan`. Its `run` is here, as a frame of Python would add several percent to a round trip.
+#[pyclass(frozen, subclass)]
 pub struct Plan {
     inner: perennial::Plan,
     runtime: Py<Runtime>,
@@ -170,13 +172,24 @@ impl Plan {
         })
     }
 
-    fn run(&self, given: &Bound<'_, PyAny>, is_urgent: bool, is_ordered: bool) -> PyResult<()> {
-        let (py, given) = (given.py(), Given::all(given)?);
-        self.run_with(py, &self.streams(py, is_ordered)?, &given, is_urgent)
+    /// Runs it and waits. This is the fastest round trip. Ctrl-C cancels the work.
+    #[pyo3(signature = (values=None, *, urgent=false, ordered=true))]
+    fn run(
+        this: &Bound<'_, Self>,
+        values: Option<&Bound<'_, PyAny>>,
+        urgent: bool,
+        ordered: bool,
+    ) -> PyResult<()> {
+        let (py, plan) = (this.py(), this.get());
+        let given = match values {
+            Some(values) => Given::all(&this.call_method1(intern!(py, "_given"), (values,))?)?,
+            None => Vec::new(),
+        };
+        plan.run_with(py, &plan.streams(py, ordered)?, &given, urgent)
     }
 
     /// If it `holds_streams`, later work waits for it in the streams that it is ordered with.
-    fn submit(
+    fn _submit(
         &self,
         given: &Bound<'_, PyAny>,
         is_urgent: bool,
@@ -192,12 +205,13 @@ impl Plan {
         Ok(Handle::new(handle, self.runtime.clone_ref(py)))
     }
 
-    fn trace(&self, given: &Bound<'_, PyAny>, warm_up: u32) -> PyResult<Trace> {
+    fn _trace(&self, given: &Bound<'_, PyAny>, warm_up: u32) -> PyResult<Trace> {
         self.runtime.get().get()?;
         let (py, plan, given) = (given.py(), self.inner.clone(), Given::all(given)?);
         wait::on_own_thread(py, move || submission(&plan, &given).traced(warm_up)).map(Trace)
     }
 
+    /// The nodes, their edges and what runs them, in Graphviz's DOT language.
     fn to_dot(&self) -> String {
         self.inner.to_dot()
     }
