@@ -53,12 +53,14 @@ pub struct Hub {
 pub enum Event {
     /// The front block began a submission with a broadcast.
     Broadcast,
-    /// The front block waited for the workers after a broadcast, and told the host of the end itself.
+    /// The front block waited for the workers after a broadcast, and saw the end itself.
     Collect,
     /// The front block began a submission straight from the poll that found it.
     QuickStart,
     /// A block had to fetch an item of a prepared plan.
     Prepare,
+    /// The block that ran a plan's one end told the host, before it retired its item.
+    EarlyEnd,
 }
 
 /// The running submission of one track.

@@ -9,6 +9,7 @@ cases!(
     items_stay_on_their_blocks,
     eight_plans_stay_prepared,
     a_submission_that_the_workers_end_is_followed_by_a_quick_start,
+    a_plan_that_leads_to_one_tile_is_whole_when_that_tells_the_host,
     parameters_and_bindings_change_nothing_that_is_prepared,
     replays_meet_every_kind_of_interruption
 );
@@ -47,6 +48,27 @@ fn a_submission_that_the_workers_end_is_followed_by_a_quick_start(backend: Backe
         rig.stats().unwrap().taken(Shortcut::QuickPolling) >= 3
     });
     stepper.check(0..k);
+    Ok(())
+}
+
+/// The host reads pinned memory the moment that it is told: both what the last tile wrote, and what the others did.
+fn a_plan_that_leads_to_one_tile_is_whole_when_that_tells_the_host(backend: Backend) -> Result<()> {
+    let rig = Rig::of(steady(backend))?;
+    let (tiles, rounds) = (sized(backend, 2, 100), sized(backend, 50, 20_000));
+    let (x, k) = (rig.pinned::<u32>(tiles)?, Param::new(0));
+    let sums = rig.pinned(tiles)?;
+    let plan = rig.plan_of(|graph| {
+        graph.add(step(x.chunks(1).update(), &k));
+        graph.add(add(x.read(), x.read(), sums.write()));
+    })?;
+    let mut value = 0;
+    for round in 0..rounds {
+        plan.with().set(&k, round).submit()?.wait()?;
+        value = mix(value, round);
+        assert!(x.view(|x| x.iter().all(|&x| x == value))?);
+        assert!(sums.view(|sums| sums.iter().all(|&sum| sum == value.wrapping_mul(2)))?);
+    }
+    assert!(rig.stats()?.taken(Shortcut::EarlyEnd) > u64::from(rounds / 2));
     Ok(())
 }
 

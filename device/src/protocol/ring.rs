@@ -28,10 +28,12 @@ const PARAMETERS: usize = 3;
 const FLAGS: u32 = 32;
 const PARTITION: u32 = 42;
 const COMMAND: u32 = 46;
-/// An image and a bank are aligned to 128 bytes. The low bits of their words count the items.
+/// An image and a bank are aligned to 128 bytes. The low bits of their words count the items, but for the
+/// highest, which is `has_one_end`.
 const LOW: u64 = 127;
+const ONE_END: u32 = 13;
 /// The most items that a broadcast can have.
-pub const BROADCAST_ITEMS: u32 = (1 << 14) - 1;
+pub const BROADCAST_ITEMS: u32 = (1 << ONE_END) - 1;
 
 /// Bits of [`Doorbell::flags`].
 pub mod flag {
@@ -84,6 +86,8 @@ pub struct Doorbell {
     pub items: u16,
     /// See `items`.
     pub partition: u8,
+    /// Whether the last of those items cannot end until the others have done all their work (rule 6).
+    pub has_one_end: bool,
     /// The first [`INLINE_BYTES`](link::INLINE_BYTES) of these travel.
     pub parameters: [u64; 4],
 }
@@ -168,7 +172,7 @@ impl Slot {
             self.word(PARAMETERS + index)
                 .store_relaxed_sys(self.tag(payload));
         }
-        let items = u64::from(bell.items);
+        let items = u64::from(bell.items) | u64::from(bell.has_one_end) << ONE_END;
         self.word(BANK)
             .store_relaxed_sys(self.tag(bell.bank | items >> 7));
         self.command(bell, command);
@@ -234,12 +238,14 @@ pub fn is_whole(words: &[u64; DOORBELL_WORDS], sequence: u64) -> bool {
 pub fn unpack(words: &[u64; DOORBELL_WORDS]) -> Doorbell {
     let words = words.map(|word| word & PAYLOAD);
     let [a, b, c, d, e] = core::array::from_fn(|index| words[PARAMETERS + index]);
+    let items = (words[IMAGE] & LOW | (words[BANK] & LOW) << 7) as u32;
     Doorbell {
         image: words[IMAGE] & !LOW,
         bank: words[BANK] & !LOW,
         plan: words[ORDERS] as u32,
         flags: (words[ORDERS] >> FLAGS) as u16 % (1 << (PARTITION - FLAGS)),
-        items: (words[IMAGE] & LOW | (words[BANK] & LOW) << 7) as u16,
+        items: (items & BROADCAST_ITEMS) as u16,
+        has_one_end: items >> ONE_END != 0,
         partition: (words[ORDERS] >> PARTITION) as u8 % (1 << (COMMAND - PARTITION)),
         parameters: [a | b << 48, b >> 16 | c << 32, c >> 32 | d << 16, e],
     }

@@ -4,7 +4,7 @@
 //! dropped the item, and whoever retires the last share ends the submission.
 
 use super::ring::{Doorbell, flag};
-use crate::sys::Word;
+use crate::sys::{self, Word};
 
 /// The words of a track's running submission.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +23,8 @@ pub struct Track {
 pub enum End {
     /// All were.
     Whole,
+    /// All were, and the block that ran them has [told](Track::tell) the host that the submission is over.
+    Told,
     /// Some were dropped.
     Short,
 }
@@ -61,9 +63,10 @@ impl Telling {
     }
 }
 
-/// The bits of `remaining` at which its count of drops and its [`Telling`] start. The shares are in the low
-/// half.
+/// The bits of `remaining` at which its count of drops, the mark of [`End::Told`] and its [`Telling`] start.
+/// The shares are in the low half.
 const DROPS: u32 = 32;
+const TOLD: u32 = 61;
 const TELLING: u32 = 62;
 
 impl Track {
@@ -78,21 +81,22 @@ impl Track {
     /// Retires `shares` shares, at least one. Whoever retires the last ends the submission.
     #[inline(always)]
     pub fn retire(self, sequence: u64, shares: u32, end: End) {
-        let change = (u64::from(end == End::Short) << DROPS).wrapping_sub(shares.into());
+        let marks = u64::from(end == End::Short) << DROPS | u64::from(end == End::Told) << TOLD;
+        let change = marks.wrapping_sub(shares.into());
         // Release and acquire, GPU scope: the last to retire acquires from all the others.
         let remaining = self
             .remaining
             .fetch_add_acq_rel_gpu(change)
             .wrapping_add(change);
         if remaining as u32 == 0 {
-            // Both comparisons fail if an item was dropped. The front block then tells the host, once it
-            // has dealt with the stop.
+            // Both comparisons fail if the host has been told, and also if an item was dropped. The front
+            // block then tells the host, once it has dealt with the stop.
             if remaining == (Telling::Fenced as u64) << TELLING {
                 self.finish(sequence);
             } else if remaining == (Telling::Light as u64) << TELLING {
                 self.finish_lightly(sequence);
             }
-            let is_short = remaining << (u64::BITS - TELLING) != 0;
+            let is_short = remaining << (u64::BITS - TOLD) != 0;
             // Release, GPU scope: acquired by the front block's poll, in `front::poll::watch`. The track's
             // next submission starts only after that, so its write of `done` cannot be overtaken by the one
             // above.
@@ -101,12 +105,36 @@ impl Track {
         }
     }
 
-    /// For a front block that collects: whether every item has ended whole, and left only its share.
+    /// Tells the host that submission `sequence` is over, for a block that has made or acquired all its
+    /// writes. Says whether the `telling` allowed that.
+    #[inline(always)]
+    pub fn tell(self, sequence: u64, telling: Telling) -> bool {
+        match telling {
+            Telling::Fenced => self.finish(sequence),
+            Telling::Light => {
+                // Release, GPU scope, of this block's own results, as `retire` makes. No acquire in this
+                // kernel pairs with it: the reader is a copy or a kernel that the host starts after `done`.
+                sys::fence_release_gpu();
+                self.finish_lightly(sequence);
+            }
+            Telling::Later => return false,
+        }
+        true
+    }
+
+    /// For a front block that collects: how the items have ended, if none was dropped and only its share is
+    /// left.
     #[inline(always)]
     #[must_use]
-    pub fn is_collected(self) -> bool {
+    pub fn collected(self) -> Option<End> {
         // Acquire, GPU scope: pairs with every `retire`.
-        self.remaining.load_acquire_gpu() & ((1 << TELLING) - 1) == 1
+        let remaining = self.remaining.load_acquire_gpu();
+        let end = if remaining >> TOLD & 1 == 0 {
+            End::Whole
+        } else {
+            End::Told
+        };
+        (remaining & ((1 << TOLD) - 1) == 1).then_some(end)
     }
 
     /// How submission `sequence` ended, if the value of the `ended` word says that it has.

@@ -2,6 +2,7 @@
 
 use crate::protocol::Map;
 use crate::protocol::ring::{Doorbell, flag};
+use crate::protocol::track::Telling;
 use crate::sys;
 use perennial_shared::hub::Job;
 use perennial_shared::program::BANK_PARAMETERS;
@@ -27,6 +28,8 @@ pub(super) struct Active {
     /// Where a bank would start if `inline` were its parameters. It is stored because working it out at
     /// each use would hold two registers.
     inline_bank: u64,
+    /// How this block tells the host, if its item ends in this turn.
+    pub telling: Telling,
 }
 
 impl Active {
@@ -41,6 +44,7 @@ impl Active {
     #[inline(always)]
     pub fn begin(&mut self, map: &Map, claim: u32, job: &Job, is_alone: bool) {
         (self.image, self.bank, self.parameters) = (job.image, job.bank, job.bank);
+        self.telling = Telling::Later;
         self.status = map.status(sys::block_idx_x(), claim).address();
         (self.claim, self.patience) = (claim, if is_alone { sys::PATIENCE } else { 0 });
     }

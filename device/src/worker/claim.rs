@@ -9,6 +9,7 @@ use crate::protocol::track::End;
 use crate::sys;
 use perennial_shared::TRACKS;
 use perennial_shared::block::{CLAIMS, Claim, State};
+use perennial_shared::hub::Event;
 
 /// How long urgent work can keep a block from ordinary work, which then gets one turn.
 const URGENT_TICKS: u32 = 1000 * sys::TICKS_PER_US;
@@ -17,12 +18,17 @@ const OWN_PARTITION: u32 = (1 << TRACKS) - 1;
 
 /// Counts the current claim's item as finished, which leaves the claim *spent*. While its queue has a ticket
 /// left for every worker, it stays held in the hope of another, so that many items retire with one atomic.
+/// The item that is its plan's one end first tells the host (rule 6).
 #[inline(always)]
 pub(super) fn end_item(arena: &mut Arena) {
     let (map, index) = (arena.map(), arena.active.claim);
     let claim = claim(&mut arena.state, index);
     claim.finished += 1;
-    if claim.left < map.launch().workers {
+    let track = map.track(index % TRACKS as u32);
+    if track.tell(claim.job.sequence, arena.active.telling) {
+        give_up(&map, &mut arena.state, index, End::Told);
+        map.count(Event::EarlyEnd);
+    } else if claim.left < map.launch().workers {
         give_up(&map, &mut arena.state, index, End::Whole);
     }
 }

@@ -7,6 +7,7 @@ use crate::protocol::Map;
 use crate::protocol::board::Notice;
 use crate::protocol::broadcast::{self, Announcement, WORDS};
 use crate::protocol::ring::{Doorbell, flag};
+use crate::protocol::track::Telling;
 use crate::sys::{self, WARP};
 use core::hint::cold_path;
 use perennial_shared::block::{CLAIMS, State};
@@ -41,6 +42,9 @@ pub(super) fn await_work(last: &mut News, notice: &mut Notice) -> bool {
                 .active
                 .begin(&map, announcement.track(), &(*claim).job, true);
             (*arena).active.keep_parameters(&bell);
+            if bell.has_one_end & ((*arena).state.rank + 1 == u32::from(bell.items)) {
+                (*arena).active.telling = Telling::of(&bell);
+            }
         }
         if sys::warp_all(thread / WARP == sys::WARPS / 2) {
             let epoch = await_epoch(&map, announcement, sys::warp_all);

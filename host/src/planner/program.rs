@@ -27,6 +27,8 @@ pub(crate) struct Program {
     pub partition: Option<u32>,
     /// Whether it is short enough for the front block to run.
     pub is_brief: bool,
+    /// Whether its last item cannot end until the others have done all their work (rule 6 of the protocol).
+    pub has_one_end: bool,
     /// Whether any step takes a short way to the next.
     pub is_chained: bool,
     pub costs: Costs,

@@ -6,12 +6,12 @@ use super::steps::Decoded;
 use super::{Program, Target};
 use perennial_shared::block::status;
 use perennial_shared::program::{
-    BANK_PARAMETERS, Control, Frame, Header, Mark, Piece, Pieces, Step, Tiles, Transfer, action,
-    flag, patch,
+    BANK_PARAMETERS, Control, Frame, Header, Mark, Piece, Pieces, Signal, Step, Tiles, Transfer,
+    action, flag, patch,
 };
 use perennial_shared::view::Pool;
 use perennial_shared::{DEPTH, EXCERPT_BYTES, STAGE_BYTES};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
 /// What is wrong, if anything is.
@@ -50,6 +50,9 @@ struct Checker<'a> {
     words: FxHashMap<u64, Word>,
     /// By item.
     events: Vec<Vec<Event>>,
+    last_steps: Vec<Decoded>,
+    /// The counters that are awaited outside all loops and arms, and so in every submission.
+    awaited: FxHashSet<u64>,
     /// The offset of the step that is being looked at.
     at: usize,
 }
@@ -58,19 +61,23 @@ struct Checker<'a> {
 ///
 /// - every step is whole, and its jumps, patches, counters, slots, pools and pieces stay where they belong;
 /// - every counter gets as many signals as its waits expect, and every word that is received is sent;
-/// - blocks that draw the items in their order come to the end of them all.
+/// - blocks that draw the items in their order come to the end of them all;
+/// - if it is said to have one end, every other item leads to that.
 pub(super) fn validate(program: &Program, target: &Target) -> Result<(), String> {
     let header = program.read(0).ok_or("at byte 0, there is no header")?;
-    let (words, events) = Default::default();
+    let (words, events, last_steps, awaited) = Default::default();
     let mut checker = Checker {
         program,
         target,
         header,
         words,
         events,
+        last_steps,
+        awaited,
         at: 0,
     };
     let checked = checker.queues().and_then(|queues| checker.rehearse(queues));
+    let checked = checked.and_then(|()| checker.one_end());
     checked.map_err(|problem| format!("at byte {}, {problem}", checker.at))
 }
 
@@ -129,6 +136,9 @@ impl Checker<'_> {
                 next + frame.hop.size() as usize,
                 frame.after.0 & flag::LAST != 0,
             );
+            let waits = decoded.waits.iter().filter(|_| scopes.is_empty());
+            self.awaited.extend(waits.map(|wait| wait.counter));
+            self.last_steps.extend(is_last.then_some(decoded));
             require(
                 next + EXCERPT_BYTES <= self.program.image.len(),
                 "an excerpt could pass the image's end",
@@ -392,6 +402,21 @@ impl Checker<'_> {
             "a step waits for what comes after it",
         )
     }
+
+    /// The waits have no cycle, so all items lead to the last if each of the others leads to some item.
+    fn one_end(&mut self) -> Checked {
+        let others = self.last_steps.iter().rev().skip(1);
+        for last in others.filter(|_| self.program.has_one_end) {
+            self.at = (last.step.head.place & !status::RUNNING) as usize;
+            let is_awaited = |signal: &Signal| self.awaited.contains(&signal.counter);
+            let only_signals = last.sends.is_empty() && last.traces.is_empty();
+            require(
+                only_signals && !last.signals.is_empty() && last.signals.iter().all(is_awaited),
+                "an item can outlast the plan's one end",
+            )?;
+        }
+        Ok(())
+    }
 }
 
 /// Whether `words` words from the byte `start` lie in `room`.
@@ -530,6 +555,14 @@ mod tests {
         program.image[offset_of!(Header, staged)..][..8].copy_from_slice(&end.to_le_bytes());
         let found = validate(&program, &target).unwrap_err();
         assert!(found.ends_with("addresses is outside the image"), "{found}");
+    }
+
+    #[test]
+    fn a_plan_with_several_ends_cannot_claim_one() {
+        let (mut program, target) = plan();
+        assert!(!std::mem::replace(&mut program.has_one_end, true));
+        let found = validate(&program, &target).unwrap_err();
+        assert!(found.ends_with("outlast the plan's one end"), "{found}");
     }
 
     #[test]

@@ -211,6 +211,7 @@ fn doorbell(program: &Program, target: &Target, switches: Switches) -> Doorbell 
             0
         },
         partition: partition as u8,
+        has_one_end: program.has_one_end && switches.is_on(Shortcut::EarlyEnd),
         parameters,
         ..Doorbell::default()
     }

@@ -39,6 +39,9 @@ pub enum Shortcut {
     Passing,
     /// A block asks for what does not fit while it waits for other blocks. Counts submissions.
     FetchingAhead,
+    /// Where all of a broadcast plan leads to one block, that block tells the host of the end. Counts
+    /// submissions.
+    EarlyEnd,
 }
 
 const COUNT: usize = Shortcut::ALL.len();
@@ -57,6 +60,7 @@ impl Shortcut {
         Self::Keeping,
         Self::Passing,
         Self::FetchingAhead,
+        Self::EarlyEnd,
     ];
 }
 

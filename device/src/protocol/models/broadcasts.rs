@@ -131,6 +131,40 @@ fn loom_front_block_collects_the_end_or_leaves_it_to_the_workers() {
     round_trips(COLLECTED | flag::LIGHT, false, Lacks::Nothing);
 }
 
+/// Two items, of which the second ends the plan. Unless it `waits` for the first, that is a false claim. The
+/// host reads what both wrote as soon as it is told, and submits again.
+fn early_ends(flags: u16, waits: bool) {
+    check(0, 1, move || {
+        let (rig, [part, whole]) = (Rig::new(&[0, 0]).resident(), data());
+        let make: Body<'_> = &|_, _| part.set(part.get() + 1);
+        let end: Body<'_> = &|_, _| whole.set(whole.get() + 1);
+        let plan = Image::new()
+            .item(0, &[Act::task(make).signal(FORTH)])
+            .item(0, &[Act::task(end).wait(FORTH, waits.into(), 0)])
+            .load(1);
+        let bell = Doorbell {
+            has_one_end: true,
+            ..plan.bell(flags)
+        };
+        let host = || {
+            for sequence in 1..=3 {
+                rig.map.slot(0, sequence.into()).ring(&bell, Command::Run);
+                wait(|| rig.is_over(0, sequence.into()));
+                assert_eq!([part.get(), whole.get()], [sequence; 2]);
+            }
+            rig.ask_to_leave(1);
+        };
+        rig.run(1, Some(&host));
+        assert_eq!(rig.map.track(0).finished(), 3);
+    });
+}
+
+#[test]
+fn loom_one_end_tells_the_host_before_the_shares_are_retired() {
+    early_ends(COLLECTED, true);
+    early_ends(flag::BROADCAST | flag::LIGHT, true);
+}
+
 /// The cancel is there before the submission can end, and may come before a block has heard of it.
 #[test]
 fn loom_broadcast_can_be_cancelled() {
@@ -271,4 +305,5 @@ controls! {
         round_trips(flag::BROADCAST, false, Lacks::AcquireOfTheStart);
     loom_control_collecting_without_acquire: "Causality" =
         round_trips(COLLECTED, true, Lacks::AcquireOfTheEnd);
+    loom_control_one_end_that_waits_for_nothing: "Causality" = early_ends(COLLECTED, false);
 }

@@ -409,7 +409,7 @@ impl<'a> Plan<'a> {
             flags,
             items: self.queue.items as u16,
             partition: self.queue.partition as u8,
-            parameters: [0; 4],
+            ..Doorbell::default()
         }
     }
 }

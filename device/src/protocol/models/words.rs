@@ -150,6 +150,7 @@ fn doorbell(sequence: u64, checks_every_tag: bool, lacks: Option<Half>) {
             flags: (n << 8 | n) as u16,
             items: (n << 12 | n) as u16,
             partition: n as u8,
+            has_one_end: n == 2,
             parameters: [n << 56 | n, n << 40 | n, n << 56 | n, n << 40 | n],
         };
         let slot = rig.map.slot(0, sequence);
@@ -240,7 +241,7 @@ fn loom_collecting_races_the_last_to_retire() {
             track.retire(1, 1, End::Whole);
         };
         let front = || {
-            if track.is_collected() {
+            if track.collected().is_some() {
                 assert_eq!(track.finished(), 0);
                 track.finish(1);
             } else {

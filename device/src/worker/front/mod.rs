@@ -17,6 +17,7 @@ use super::prepared::Kept;
 use crate::protocol::Map;
 use crate::protocol::board::Notice;
 use crate::protocol::ring::{self, Asked, flag};
+use crate::protocol::track::End;
 use crate::sys;
 pub(super) use inbox::Inbox;
 use inbox::{ENDED, ORDERS, TRACK_WORDS, WORDS};
@@ -107,7 +108,7 @@ pub(super) fn await_news(last: &mut News, thread: u32) -> bool {
     is_found
 }
 
-/// Ends the submission of `track`, and says whether this thread has told the host. The last warp first
+/// Ends the submission of `track`, and says whether this thread is the one that has. The last warp first
 /// collects it if need be, and gives up if the workers take too long. A barrier has followed all that this
 /// block wrote for it: every action that writes ends with one, and a brief item has no signals and no trace.
 #[inline(always)]
@@ -120,16 +121,18 @@ fn finish(track: u32, front: &Front, thread: u32) -> bool {
         return thread == LAST;
     }
     let waits = (thread + sys::WARP > LAST) & (front.phase == COLLECTING);
-    let is_over = || !sys::warp_all(waits) || track::collect(&map(), track);
-    let is_over = match front.flags & flag::RETURNS {
-        0 => is_over(),
-        _ => parcel::send_back(track, front.sequence, is_over),
+    let end = || match sys::warp_all(waits) {
+        true => track::collect(&map(), track),
+        false => Some(End::Whole),
     };
-    let is_teller = is_over & (thread == LAST);
-    if is_teller {
+    let end = match front.flags & flag::RETURNS {
+        0 => end(),
+        _ => parcel::send_back(track, front.sequence, || end().is_some()).then_some(End::Whole),
+    };
+    if (end == Some(End::Whole)) & (thread == LAST) {
         track::tell_host(&map(), track, front);
     }
-    is_teller
+    end.is_some() & (thread == LAST)
 }
 
 /// Delivers the parcel of the current track's submission, or clears its bank, as its phase asks.

@@ -149,26 +149,24 @@ fn count_epoch(bell: &Doorbell) -> u32 {
 /// Tells the host that a submission which this block has run, collected or returned is over.
 #[inline(always)]
 pub(super) fn tell_host(map: &Map, track: u32, front: &Front) {
-    let is_light = front.flags & flag::LIGHT != 0;
-    if is_light & (front.phase == IN_FRONT) {
-        // Release, GPU scope, of this block's own results, as `Track::retire` makes for a worker's. No
-        // acquire in this kernel pairs with it: the reader is a copy or a kernel that the host starts after
-        // it sees `done` (rule 6).
-        sys::fence_release_gpu();
-    } else if !is_light {
-        return map.track(track).finish(front.sequence);
+    let (track, is_light) = (map.track(track), front.flags & flag::LIGHT != 0);
+    match is_light {
+        // The workers have released their results already.
+        true if front.phase != IN_FRONT => track.finish_lightly(front.sequence),
+        true => _ = track.tell(front.sequence, Telling::Light),
+        false => track.finish(front.sequence),
     }
-    map.track(track).finish_lightly(front.sequence);
 }
 
-/// Waits a little for the workers to end the submission of `track` whole, and says whether they have.
+/// Waits a little for the workers to end the submission of `track` whole, and says how if they have.
 #[inline(always)]
-pub(super) fn collect(map: &Map, track: u32) -> bool {
+pub(super) fn collect(map: &Map, track: u32) -> Option<End> {
     let began = sys::ticks();
     loop {
-        let is_over = sys::warp_all(map.track(track).is_collected());
+        let end = map.track(track).collected();
+        let is_over = sys::warp_all(end.is_some());
         if is_over | !sys::warp_all(sys::ticks().wrapping_sub(began) < COLLECT_TICKS) {
-            return is_over;
+            return end.filter(|_| is_over);
         }
         sys::relax();
         sys::keep_rolled();

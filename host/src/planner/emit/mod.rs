@@ -11,9 +11,9 @@ mod work;
 use super::Program;
 use super::context::Context;
 use super::edges::Edges;
-use super::nodes::Nodes;
+use super::nodes::{Body, Nodes};
 use super::program::relocate;
-use super::routes::Routes;
+use super::routes::{BodyRoutes, Routes};
 use super::strands::Strands;
 use crate::{Result, limits};
 use bytemuck::{Zeroable, bytes_of, cast_slice};
@@ -49,6 +49,7 @@ pub(super) fn emit(
         node_items: vec![None; nodes.info.len()],
         last: None,
         is_chained: false,
+        hands_over: false,
         item: 0,
         node: 0,
     };
@@ -65,8 +66,10 @@ pub(super) fn emit(
     };
     let mut queues = vec![Vec::new(); context.target.partitions.len()];
     let has_loads = !routes.bodies[root].moves.loads.items.is_empty();
-    for (&partition, strand) in partitions.iter().zip(0..) {
-        queues[partition as usize].push(emitter.here());
+    let mut has_one_end = !context.options.trace;
+    for strand in order(&nodes.bodies[root], &strands[root], &routes.bodies[root]) {
+        has_one_end &= emitter.item == 0 || emitter.hands_over;
+        queues[partitions[strand as usize] as usize].push(emitter.here());
         let sites = by_strand.get(strand);
         let saves =
             has_loads && emitter.load(root, strand)? && !emitter.written(root, strand).is_empty();
@@ -144,12 +147,29 @@ pub(super) fn emit(
         partition: (header.queue_count == 1).then_some(header.queues[0].partition),
         is_pinned,
         is_brief,
+        has_one_end,
         is_chained,
         costs: nodes.costs,
         moved: routes.moved,
         notes: routes.notes,
         unmoved: routes.unmoved,
     })
+}
+
+/// The order in which the graph's own `strands` become items. A queue needs theirs, but a pinned body may have
+/// any. So a strand that alone ends with no signal goes last, where it can be the [one end](Program::has_one_end).
+fn order(body: &Body<'_>, strands: &Strands, routes: &BodyRoutes) -> Vec<u32> {
+    let mut order = Vec::from_iter(0..strands.partitions.len() as u32);
+    let is_end = |&strand: &u32| {
+        let last = strands.by_strand.get(strand).last();
+        last.is_none_or(|&site| routes.signals.get(site).is_empty())
+    };
+    if body.is_pinned
+        && let [end] = Vec::from_iter(order.iter().copied().filter(is_end).take(2))[..]
+    {
+        order[end as usize..].rotate_left(1);
+    }
+    order
 }
 
 /// The edges between nodes, from and to.

@@ -81,6 +81,8 @@ pub(super) struct Emitter<'a> {
     pub staged: Vec<usize>,
     /// Unless it ended its item: where the last step starts, what it is, and whether its sends are short.
     pub last: Option<(usize, (Step, bool))>,
+    /// Whether the last step hands all that its item has done to another item: it is a task, and only signals.
+    pub hands_over: bool,
     /// The item and the node that are being written.
     pub item: u32,
     pub node: u32,
@@ -230,6 +232,10 @@ impl Emitter<'_> {
             },
         };
         self.put(step);
+        let signals = After::new(0, after.signals() as usize).0;
+        self.hands_over = act.action < action::NONE
+            && signals != 0
+            && after.0 & !(flag::LAST | flag::TILED) == signals;
         self.steps.push([start as u32, self.node]);
         let sends = chain::are_short(&self.operands.sends[..after.sends() as usize]);
         self.last = (after.0 & flag::LAST == 0).then_some((start, (step, sends)));
