@@ -54,7 +54,8 @@ pub fn looped(
     running.wait().map(|()| run)
 }
 
-/// A run with a baseline for each tick. The host's own accesses to pinned memory are not timed.
+/// A run with a baseline for each tick. Reading the answer is timed, as it is for Perennial, and writing the
+/// reading is not.
 pub fn rival(
     runtime: &Runtime,
     controller: &Controller<'_>,
@@ -82,7 +83,7 @@ pub fn rival(
             &pinned
         }
         .upload(&[reading])?;
-        let time = baseline.run()?;
-        Ok((answer.view(|answer| answer[0])?, time))
+        let (time, start) = (baseline.run()?, Instant::now());
+        Ok((answer.view(|answer| answer[0])?, time + start.elapsed()))
     })
 }
