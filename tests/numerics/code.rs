@@ -53,6 +53,7 @@ fn nothing_of_core_and_no_closure_is_out_of_line() {
 fn the_loads_of_a_row_are_under_way_together() {
     assert_eq!(together("layer", &["ld.b32"]), 16);
     assert_eq!(together("pairs", &["ld.cs.v4"]), 8);
+    assert_eq!(together("pairs", &["ld.L1::no_allocate.L2::cache_hint"]), 8);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use crate::common::on_both;
 use crate::{Bench, close, numbers, tasks};
 use perennial::task::math::{Float, bf16, f16};
-use perennial::{Arg, Call, Graph, kind};
+use perennial::{Arg, Call, Graph, Shortcut, kind};
 use perennial_tasks::{gemm, gemm_transposed, gemv};
 
 fn matrix<T: Float>(seed: u64, len: usize) -> Vec<T> {
@@ -86,8 +86,8 @@ on_both! {
     }
 
     fn columns_that_are_left_out_do_not_count(backend) {
-        let (bench, width) = (Bench::new(backend), 640);
-        for used in [0, 7, 8, 75, 600] {
+        let (bench, width) = (Bench::new(backend), 2560);
+        for used in [0, 7, 8, 75, 600, 1024, 2501] {
             let mut a = matrix::<f16>(5, 10 * width);
             a.chunks_mut(width).for_each(|row| row[used..].fill(f16::NAN));
             let (x, y) = (numbers(6, width), bench.zeros(5));
@@ -97,6 +97,20 @@ on_both! {
         }
         let (a, x) = (bench.zeros(64), bench.zeros(9));
         bench.refuses(tasks::pairs(a.read(), 8, x.read(), bench.zeros(1).write()), "column 8");
+    }
+
+    fn streamed_rows_give_the_same_bits_from_the_cache(backend) {
+        let (bench, width) = (Bench::new(backend), 2304);
+        let (a, x, y) = (bench.of(&matrix::<f16>(7, 2 * width)), bench.of(&numbers(8, width)), bench.zeros(1));
+        let call = || tasks::pairs(a.read(), width as u32, x.read(), y.write());
+        let expected = bench.run(call(), &y);
+        y.upload(&[[0.0; 2]]).unwrap();
+        let mut graph = Graph::new();
+        graph.repeat(4, |body| _ = body.add(call()));
+        let kept = || bench.0.stats().unwrap().taken(Shortcut::Keeping);
+        let before = kept();
+        bench.0.plan(&graph).unwrap().submit().unwrap().wait().unwrap();
+        assert_eq!((y.download().unwrap(), kept()), (expected, before + 1));
     }
 
     fn a_matrix_times_a_matrix(backend) {

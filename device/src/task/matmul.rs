@@ -154,7 +154,7 @@ mod gpu {
         if matrix.has_chunks_at(first) & (left >= width) {
             // SAFETY: the test above shows that all `width` columns are among those that the caller
             // promises, and are aligned.
-            return unroll(|n| unsafe { matrix.chunk(rows[n], (first + offset) as usize) });
+            return unroll(|n| unsafe { matrix.chunk(rows[n], (first + offset) as usize, false) });
         }
         let bits = |row: u32, i: usize| {
             let at = offset + i as u32;

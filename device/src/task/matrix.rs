@@ -3,6 +3,8 @@
 use super::math::Float;
 use super::view::outside;
 use super::{In, In2};
+#[cfg(target_os = "cuda")]
+use crate::sys::wide;
 use core::marker::PhantomData;
 use core::panic::Location;
 
@@ -78,7 +80,8 @@ impl<T: Float> Matrix<'_, T> {
         self
     }
 
-    /// The same, read as by [`In::stream`].
+    /// The same, read as by [`In::stream`]. If the module's target is `sm_80` or later, `matvec` also has the L2
+    /// cache drop long rows first.
     #[inline(always)]
     #[must_use]
     pub fn streamed(mut self) -> Self {
@@ -169,17 +172,26 @@ impl<T: Float> Matrix<'_, T> {
         !self.is_transposed & (self.misalignment() | (column % Self::CHUNK) == 0)
     }
 
-    /// # Safety
-    /// [`cover`](Self::cover) has passed for the chunk, and [`has_chunks_at`](Self::has_chunks_at) its column.
+    /// Whether the chunks of `row` may be read in bulk. If it is streamed, the load for that needs global memory.
     #[cfg(target_os = "cuda")]
     #[inline(always)]
-    pub(super) unsafe fn chunk(&self, row: u32, column: usize) -> [u32; 4] {
+    pub(super) fn suits_bulk(&self, row: u32) -> bool {
+        !(cfg!(perennial_sm_80) && self.is_streamed) || wide::is_global(self.address(row, 0).cast())
+    }
+
+    /// # Safety
+    /// [`cover`](Self::cover) has passed for the chunk, and [`has_chunks_at`](Self::has_chunks_at) its column.
+    /// It is read `in_bulk` only if a covered row [`suits_bulk`](Self::suits_bulk).
+    #[cfg(target_os = "cuda")]
+    #[inline(always)]
+    pub(super) unsafe fn chunk(&self, row: u32, column: usize, in_bulk: bool) -> [u32; 4] {
         let address = self.address(row, 0).wrapping_add(column).cast::<Chunk>();
         // SAFETY: the caller had `cover` find the chunk in the region, which nothing writes meanwhile, and
-        // `has_chunks_at` find it aligned.
+        // `has_chunks_at` find it aligned. For a bulk read, `suits_bulk` has found it global.
         unsafe {
             match self.is_streamed {
-                true => crate::sys::wide::stream(address.cast(), 16),
+                true if cfg!(perennial_sm_80) && in_bulk => wide::stream_global(address.cast()),
+                true => wide::stream(address.cast(), 16),
                 false => address.read().0,
             }
         }

@@ -84,7 +84,7 @@ impl<T: Float> Product<'_, T> {
             // SAFETY: the chunks are aligned, as tested above, and there is at least one.
             unsafe {
                 // With a constant step and nothing past the end, a load needs no arithmetic.
-                while threads == 32 && done + most * 32 <= chunks {
+                while threads == 32 && done + most * 32 <= chunks && self.matrix.suits_bulk(row) {
                     self.batch(&mut sums, row, [done + member, 32, most], true);
                     done += most * 32;
                     crate::sys::keep_rolled();
@@ -121,7 +121,7 @@ impl<T: Float> Product<'_, T> {
     ///
     /// # Safety
     /// As for `part`. The rows and `x` have aligned chunks, and at least one. If the batch `is_full`, none
-    /// is past the end.
+    /// is past the end, and the rows suit reading in bulk.
     #[inline(always)]
     unsafe fn batch<const R: usize>(
         &self,
@@ -137,8 +137,8 @@ impl<T: Float> Product<'_, T> {
         };
         let weights = unroll::<8, [_; R]>(|k| match (k as u32) < count {
             // SAFETY: `column` is clamped to the row's chunks, or the caller promises that none is past
-            // them. The caller has found them covered and aligned.
-            true => unroll(|r| unsafe { self.matrix.chunk(row + r as u32, column(k)) }),
+            // them. The caller has found them covered and aligned, and those of a full batch fit for bulk.
+            true => unroll(|r| unsafe { self.matrix.chunk(row + r as u32, column(k), is_full) }),
             false => [[0; 4]; R],
         });
         let x = |k: usize| {
