@@ -1,8 +1,10 @@
 """The extension module, whose source is in python/src."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias
+
+from typing_extensions import Self
 
 VERSION: str
 
@@ -131,7 +133,8 @@ class Plan:
     def __new__(cls, runtime: Runtime, graph: Graph) -> Self: ...
     def run(
         self, values: Mapping[Any, Any] | None = None, *, urgent: bool = False, ordered: bool = True
-    ) -> None: ...
+    ) -> None:
+        """Runs it and waits. This is the fastest round trip. Ctrl-C cancels the work."""
     def _submit(
         self, given: Given | None, is_urgent: bool, is_ordered: bool, holds_streams: bool
     ) -> Handle: ...

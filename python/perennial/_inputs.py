@@ -28,7 +28,7 @@ class Constant:
 
     def check(self, given: Any) -> None:
         """Refuses another value."""
-        if type(given) is not type(self.own) or given != self.own:
+        if given is not self.own and (type(given) is not type(self.own) or given != self.own):
             raise ValueError(f"input {self.index} is {given!r}, and was compiled as {self.own!r}")
 
 

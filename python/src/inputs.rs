@@ -8,9 +8,9 @@ use dlpark::python::consumer::exchange::ExchangeApi;
 use dlpark::tensor::TensorRef;
 use perennial::untyped::AnyParam;
 use pyo3::exceptions::PyTypeError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
+use pyo3::{PyTraverseError, PyVisit, intern};
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -118,6 +118,13 @@ impl Inputs {
         }
     }
 
+    /// A constant may refer to the compiled function, and the collector has to see that cycle.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.constants
+            .iter()
+            .try_for_each(|(_, own)| visit.call(own))
+    }
+
     /// Runs `plan`, whose parameters point into the inputs, after the work in PyTorch's current stream, and
     /// waits. If `all` that it is given is not plainly right, it only returns false.
     fn run(&self, plan: &Bound<'_, Plan>, all: &Bound<'_, PyTuple>) -> PyResult<bool> {
@@ -150,8 +157,8 @@ pub struct Function;
 #[pymethods]
 impl Function {
     #[new]
-    #[pyo3(signature = (*_arguments))]
-    fn new(_arguments: &Bound<'_, PyTuple>) -> Self {
+    #[pyo3(signature = (*_arguments, **_named))]
+    fn new(_arguments: &Bound<'_, PyTuple>, _named: Option<&Bound<'_, PyAny>>) -> Self {
         Self
     }
 

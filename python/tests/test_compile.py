@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import pytest
 
 import perennial
@@ -146,6 +149,31 @@ def test_which_tensors_can_be_used_in_place():
     assert not any(map(fits, misfits))
     returned = tensor.demands(tensor.own[0]).fits
     assert returned(tensor.own) and not returned(x)
+
+
+@on_gpu
+def test_a_constant_has_to_equal_its_example():
+    x = randn(64)
+    fast = perennial.compile(lambda x, k: x * k, x, 2.5)
+    for k in [2.5, float("2.5")]:
+        assert torch.equal(fast(x, k), x * 2.5)
+        assert torch.equal(fast(x.repeat(2, 1).T.contiguous()[:, 0], k), x * 2.5)
+    with pytest.raises(ValueError, match="input 1 is 3.0"):
+        fast(x, 3.0)
+    with pytest.raises(TypeError, match="for 2 inputs"):
+        fast(x)
+
+
+def test_a_constant_that_refers_to_its_function_is_collected():
+    class Settings:
+        pass
+
+    settings = Settings()
+    settings.inputs = perennial._core.Inputs([], [(0, settings)], 0)
+    alive = weakref.ref(settings)
+    del settings
+    gc.collect()
+    assert alive() is None
 
 
 @on_gpu

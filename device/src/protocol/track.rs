@@ -38,15 +38,14 @@ pub enum Stop {
     Failed,
 }
 
-/// Who tells the host that a submission is over, and how.
+/// How a worker that ends a submission tells the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Telling {
-    /// The last to retire does, behind a fence of system scope.
+    /// Behind a fence of system scope.
     Fenced,
-    /// The last to retire does, with no fence of system scope, as the submission touches device memory
-    /// alone.
+    /// With no fence of system scope, as the submission touches device memory alone.
     Light,
-    /// The front block does, as it has buffers to return first.
+    /// It leaves that to another. So does every worker if the front block has buffers to return first.
     Later,
 }
 

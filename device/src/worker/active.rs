@@ -28,7 +28,7 @@ pub(super) struct Active {
     /// Where a bank would start if `inline` were its parameters. It is stored because working it out at
     /// each use would hold two registers.
     inline_bank: u64,
-    /// How this block tells the host, if its item ends in this turn.
+    /// How this block tells the host, if its item ends in this turn. It is `Later` but for a plan's one end.
     pub telling: Telling,
 }
 

@@ -39,8 +39,8 @@ pub enum Shortcut {
     Passing,
     /// A block asks for what does not fit while it waits for other blocks. Counts submissions.
     FetchingAhead,
-    /// Where all of a broadcast plan leads to one block, that block tells the host of the end. Counts
-    /// submissions.
+    /// Where all of a broadcast plan leads to one block, that block tells the host of the end, if it was idle
+    /// and had the plan prepared. Counts submissions.
     EarlyEnd,
 }
 

@@ -2,8 +2,8 @@
 
 use core::arch::asm;
 
-/// Reads `bytes`, a power of two up to 16, into the low bytes of four words, and has the caches drop them
-/// first. The address is generic, so it may be in shared memory too.
+/// Reads `bytes`, a power of two up to 16, into the low bytes of four words, and asks the caches to drop
+/// them first. The address is generic, so it may be in shared memory too.
 ///
 /// # Safety
 /// The bytes are valid and aligned to their number, and nothing writes them meanwhile.
@@ -41,7 +41,7 @@ pub fn is_global(address: *const u8) -> bool {
     answer != 0
 }
 
-/// As [`stream`] for 16 bytes, but the L2 cache heeds this one, which makes a long run of them 6% faster on an H100.
+/// As [`stream`] for 16 bytes, but it asks the L2 cache by a policy. On an H100, only that speeds up a long run of reads.
 ///
 /// # Safety
 /// As for `stream`. The target is `sm_80` or later, and the address [`is_global`].

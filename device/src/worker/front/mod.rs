@@ -50,23 +50,23 @@ pub(super) fn await_news(last: &mut News, thread: u32) -> bool {
     }
     let (arena, (index, front), has_ended) = (arena(), current(), *last == News::Ended);
     // The polling warps make ready while the last one tells the host.
-    let is_teller = has_ended && finish(index, &front, thread);
+    let is_finisher = has_ended && finish(index, &front, thread);
     // SAFETY: the last write of the watch came before a barrier, and so will the next.
     let (mut watch, kept) = (unsafe { (*arena).inbox.watch }, Kept::read(thread));
     watch.expects |= has_ended;
     watch.is_calm &= core::mem::replace(last, News::None) != News::Paused;
     watch.is_gentle &= watch.is_calm & !watch.expects;
     // With no value in the other case, the assembler would hold registers for these throughout the kernel.
-    let now = if is_teller { watch.pace.pause() } else { 0 };
+    let now = if is_finisher { watch.pace.pause() } else { 0 };
     let own = match thread < 2 + TRACK_WORDS * watch.tracks {
         true => Probe::new(thread, index, watch.expects, has_ended),
         false => Probe::default(),
     };
-    if has_ended && !sys::vote(is_teller | (thread != LAST)) {
+    if has_ended && !sys::vote(is_finisher | (thread != LAST)) {
         *last = News::Overdue;
         return false;
     }
-    if is_teller {
+    if is_finisher {
         // SAFETY: the poll that is under way meanwhile touches only the inbox's words, until its vote. In a
         // small block it also reads the tracks, but after the barrier below.
         let (state, watch) = unsafe { (&mut (*arena).state, &mut (*arena).inbox.watch) };

@@ -156,8 +156,8 @@ pub(super) fn emit(
     })
 }
 
-/// The order in which the graph's own `strands` become items. A queue needs theirs, but a pinned body may have
-/// any. So a strand that alone ends with no signal goes last, where it can be the [one end](Program::has_one_end).
+/// The order in which the graph's own `strands` become items. A pinned body has a block for each, and so may
+/// have any. So a strand that alone ends with no signal goes last, where it can be the [one end](Program::has_one_end).
 fn order(body: &Body<'_>, strands: &Strands, routes: &BodyRoutes) -> Vec<u32> {
     let mut order = Vec::from_iter(0..strands.partitions.len() as u32);
     let is_end = |&strand: &u32| {
