@@ -87,6 +87,15 @@ check_warps() {
         fi
     done
     echo "Warps: ptxas sees that they stay together, and needs no local memory."
+    check_baselines "$1"
+}
+
+# The benchmarks' rivals are not to be starved of registers.
+check_baselines() {
+    local ptx=$PERENNIAL_PTX_DIR/module.ptx kernels
+    kernels=$(grep -oP '\.entry \Kperennial_task_\d+' "$ptx" | paste -sd,)
+    "$1" -arch=sm_90 -e "$kernels" --warn-on-spills --warning-as-error -o /dev/null "$ptx"
+    echo "Baselines: no kernel spills."
 }
 
 check_loom() {

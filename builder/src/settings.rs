@@ -87,7 +87,9 @@ impl Settings {
                 has_resident = true;
                 text += &format!(".maxnreg {}\n", self.registers);
             } else if name.starts_with(TASK_PREFIX) {
-                text += &format!(".maxntid {},1,1\n", self.threads);
+                // Unless it is told that one block an SM will do, the assembler saves registers by
+                // splitting up a task's loads, and a `Baseline` is then slower than it need be.
+                text += &format!(".maxntid {},1,1\n.minnctapersm 1\n", self.threads);
             }
             text += &item.text[item.head.0.len()..];
         }
@@ -169,7 +171,7 @@ mod tests {
         let settings = Settings::of(&module().threads(512)).unwrap();
         let task = ".entry perennial_task_0()\n{ret;}";
         let text = settings.apply(&format!(".entry {RESIDENT}(a)\n{{}}{task}"));
-        let expected = "(a)\n.maxnreg 64\n{}.entry perennial_task_0()\n.maxntid 512,1,1\n{ret;}";
+        let expected = "(a)\n.maxnreg 64\n{}.entry perennial_task_0()\n.maxntid 512,1,1\n.minnctapersm 1\n{ret;}";
         assert!(text.unwrap().ends_with(expected));
         let error = settings.apply(task).unwrap_err().to_string();
         assert!(error.contains("no kernel `perennial_resident`"));
