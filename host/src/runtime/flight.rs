@@ -117,9 +117,11 @@ impl Flight {
         for track in self.busy_tracks() {
             let finished = self.map.track(track).finished();
             let bookings = &mut self.tracks[track as usize].bookings;
-            while let Some(booking) = bookings.pop_front_if(|booking| booking.sequence <= finished)
+            let mut over = 0;
+            for booking in (bookings.iter_mut()).take_while(|booking| booking.sequence <= finished)
             {
-                if let Some(mut given) = booking.given {
+                over += 1;
+                if let Some(mut given) = booking.given.take() {
                     given.bound.clear();
                     if let Some(parcel) = given.parcel.take() {
                         // The device has read it, and the next submission is likely to fill as much of it.
@@ -130,6 +132,7 @@ impl Flight {
                     self.spare.push(given);
                 }
             }
+            bookings.drain(..over);
             self.busy &= !(u32::from(bookings.is_empty()) << track);
         }
     }

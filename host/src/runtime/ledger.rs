@@ -67,7 +67,7 @@ impl Ledger {
     #[inline(always)]
     pub fn count(&mut self, booking: &Booking, duties: Duties) {
         let stats = &mut self.stats;
-        if !booking.is_void {
+        if !booking.is_void && !self.mirrors.is_empty() {
             self.mirrors.note(booking, duties);
             stats.add(Shortcut::SmallTransfers, duties.count());
         }

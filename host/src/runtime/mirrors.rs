@@ -249,8 +249,15 @@ impl Mirrors {
     }
 
     /// What travels with `booking`, which has been placed.
-    #[inline]
+    #[inline(always)]
     pub fn duties(&self, booking: &Booking) -> Duties {
+        match self.due {
+            0 => Duties::default(),
+            _ => self.find_duties(booking),
+        }
+    }
+
+    fn find_duties(&self, booking: &Booking) -> Duties {
         let mut duties = Duties::default();
         for (index, mirror) in self.among(self.due) {
             let Some(writes) = booking.writes(mirror.buffer) else {
@@ -300,8 +307,11 @@ impl Mirrors {
         booking.bell.parameters[2] = rows as u64;
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.used == 0
+    }
+
     /// Takes note of `booking`, which has rung with these `duties`.
-    #[inline]
     pub fn note(&mut self, booking: &Booking, duties: Duties) {
         self.due = 0;
         for index in bits(self.used) {

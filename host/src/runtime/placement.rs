@@ -20,12 +20,14 @@ pub(super) fn place(flight: &mut Flight, booking: &mut Booking) -> Result<()> {
     // It plainly goes in the first track if nothing else is in flight, or if all is in that track and
     // ends with the same bank. It does not matter whether any of that is over, so `done` is not read.
     let bookings = &flight.tracks[0].bookings;
-    let follows = |last: &Booking| {
-        last.bank_id() == booking.bank_id() && booking.bound().is_empty() && !last.is_void
+    let follows = match bookings.back() {
+        Some(last) => {
+            last.bank_id() == booking.bank_id() && booking.bound().is_empty() && !last.is_void
+        }
+        None => true,
     };
-    let is_plain = flight.busy <= 1
-        && bookings.back().is_none_or(follows)
-        && bookings.len() < flight.map.launch().capacity as usize;
+    let is_plain =
+        flight.busy <= 1 && follows && bookings.len() < flight.map.launch().capacity as usize;
     if !is_plain {
         return search(flight, booking);
     }

@@ -3,7 +3,7 @@
 //! It calls CUDA only to get a new parcel, when all of its plan's are in flight. It allocates only when a
 //! pool or a queue has to grow.
 
-use super::booking::{self, Booking};
+use super::booking::{self, Booking, Name};
 use super::image::Image;
 use super::lease::Lease;
 use super::ledger::Ledger;
@@ -211,21 +211,13 @@ impl<'p> Submission<'p> {
         inputs.check_bound(&self.bound, parameters)
     }
 
-    /// Its booking, for the image that its plan would run now. The booking takes over what it holds.
+    /// Its booking, which takes over what it holds.
     ///
-    /// # Safety
-    /// The booking is pushed or dropped before the lock is let go, and before its learner takes note of it.
+    /// This is not to return a `Result`: copying a booking out of one would add a third to a submission's time.
     #[inline(always)]
-    unsafe fn booking(&mut self, ledger: &mut Ledger) -> Result<Booking, Obstacle> {
-        let first = &self.plan.first;
-        let learner =
-            (self.plan.learner.as_ref()).and_then(|_| ledger.learners.get_mut(&self.plan.id));
-        let (image, is_timed) = learner.map_or((first, false), |learner| learner.choose());
-        let image = image.usable().map_err(Obstacle::Exposed)?;
+    fn booking(&mut self, ledger: &mut Ledger, image: Lease, is_timed: bool) -> Booking {
         let mut flags = image.bell.flags & !(flag::INLINE | flag::PARCEL) | self.flags;
         flags |= if is_timed { flag::TIMED } else { 0 };
-        // SAFETY: the plan or its learner has the image, and the caller leaves those as they are meanwhile.
-        let image = unsafe { Lease::new(image) };
         let given = (self.parcel.is_some() || !self.bound.is_empty()).then(|| {
             let mut given = ledger.flight.spare.pop().unwrap_or_default();
             given.bound.extend(self.bound.drain(..).flatten());
@@ -240,7 +232,7 @@ impl<'p> Submission<'p> {
             }
             given
         });
-        Ok(Booking {
+        Booking {
             plan: self.plan.id,
             given,
             bell: Doorbell {
@@ -258,7 +250,7 @@ impl<'p> Submission<'p> {
             has_handle: true,
             may_linger: image.program.inputs.is_open_ended,
             image,
-        })
+        }
     }
 
     /// Enters it in the ledger. `ring` is to write its doorbell.
@@ -276,8 +268,11 @@ impl<'p> Submission<'p> {
         }
         let core = &self.plan.core;
         core.process.check()?;
-        let attempt = self.attempt(core.lock(), None, &mut ring);
-        attempt.or_else(|obstacle| self.persist(obstacle, may_wait, &mut ring))
+        let name = match self.attempt(core.lock(), None, &mut ring) {
+            Ok(name) => name,
+            Err(obstacle) => self.persist(obstacle, may_wait, &mut ring)?,
+        };
+        Ok(Handle::new(Arc::clone(core), name))
     }
 
     /// Tries again after an `obstacle`, until it is in or is refused.
@@ -287,7 +282,7 @@ impl<'p> Submission<'p> {
         mut obstacle: Obstacle,
         may_wait: bool,
         mut ring: &mut dyn FnMut(Slot, &Doorbell, Command),
-    ) -> Result<Handle> {
+    ) -> Result<Name> {
         let (core, mut held) = (&*self.plan.core, None);
         loop {
             let result = match obstacle {
@@ -314,7 +309,7 @@ impl<'p> Submission<'p> {
                 Obstacle::Error(error) => return Err(error),
             };
             match result {
-                Ok(handle) => return Ok(handle),
+                Ok(name) => return Ok(name),
                 Err(next) => obstacle = next,
             }
         }
@@ -327,7 +322,7 @@ impl<'p> Submission<'p> {
         mut ledger: Guard<'_, Ledger>,
         ticket: Option<u64>,
         ring: &mut impl FnMut(Slot, &Doorbell, Command),
-    ) -> Result<Handle, Obstacle> {
+    ) -> Result<Name, Obstacle> {
         let core = &self.plan.core;
         if ledger.outcomes.death.is_some() || ledger.is_closing() {
             return Err(ledger
@@ -337,16 +332,28 @@ impl<'p> Submission<'p> {
                 .unwrap_or(Error::Stopped)
                 .into());
         }
-        // SAFETY: it is pushed before `note`, or else dropped at the return, before the lock.
-        let mut booking = unsafe { self.booking(&mut ledger) }?;
-        let duties = Self::place(&mut ledger, &mut booking, ticket)
-            .inspect_err(|_| self.take_back(&mut booking, &mut ledger))?;
+        let plan = self.plan;
+        let learner = (plan.learner.as_ref()).and_then(|_| ledger.learners.get_mut(&plan.id));
+        let (image, is_timed) = learner.map_or((&plan.first, false), |learner| learner.choose());
+        let image = image.usable().map_err(Obstacle::Exposed)?;
+        // SAFETY: the plan or its learner has the image, and neither changes under this lock until the learner's
+        // `note`. The booking is pushed before that, or else dropped at the return, before the lock.
+        let image = unsafe { Lease::new(image) };
+        let mut booking = self.booking(&mut ledger, image, is_timed);
+        if let Err(error) = Self::place(&mut ledger, &mut booking, ticket) {
+            self.take_back(&mut booking, &mut ledger);
+            return Err(error.into());
+        }
+        let duties = ledger.mirrors.duties(&booking);
+        if duties.needs_parcel() && booking.parcel().is_none() {
+            self.take_back(&mut booking, &mut ledger);
+            return Err(Obstacle::NoParcel);
+        }
         ledger.complete(&mut booking, duties);
         ring(booking.slot(&core.map), &booking.bell, booking.command);
 
         // The books are kept while the device is at work.
         let (name, has_given) = (booking.name(), booking.given.is_some());
-        let is_timed = booking.has(flag::TIMED);
         ledger.count(&booking, duties);
         ledger.flight.tracks[name.0 as usize].push(booking);
         ledger.flight.note(name);
@@ -362,27 +369,18 @@ impl<'p> Submission<'p> {
             let has_changed = learner.is_some_and(|learner| learner.note(&core.map, &core.jobs));
             ledger.stats.add(Shortcut::Replanning, has_changed);
         }
-        Ok(Handle::new(Arc::clone(core), name))
+        Ok(name)
     }
 
-    /// Finds `booking` a place and gives its duties, unless the host holds its buffers or it lacks a parcel for them.
+    /// Finds `booking` a place, unless the host holds its buffers.
     #[inline(always)]
-    fn place(
-        ledger: &mut Ledger,
-        booking: &mut Booking,
-        ticket: Option<u64>,
-    ) -> Result<Duties, Obstacle> {
+    fn place(ledger: &mut Ledger, booking: &mut Booking, ticket: Option<u64>) -> Result<()> {
         if !ledger.holds.is_empty() {
             ledger
                 .holds
                 .check(|buffer| booking.affects(buffer), ticket)?;
         }
-        placement::place(&mut ledger.flight, booking)?;
-        let duties = ledger.mirrors.duties(booking);
-        if duties.needs_parcel() && booking.parcel().is_none() {
-            return Err(Obstacle::NoParcel);
-        }
-        Ok(duties)
+        placement::place(&mut ledger.flight, booking)
     }
 
     /// Undoes [`booking`](Self::booking).
