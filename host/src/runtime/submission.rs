@@ -7,7 +7,6 @@ use super::booking::{self, Booking, Name};
 use super::image::Image;
 use super::lease::Lease;
 use super::ledger::Ledger;
-use super::mirrors::Duties;
 use super::parking::Guard;
 use super::replanner;
 use super::shortcuts::Shortcut;
