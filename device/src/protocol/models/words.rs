@@ -148,7 +148,7 @@ fn doorbell(sequence: u64, checks_every_tag: bool, lacks: Option<Half>) {
             bank: n << 8,
             plan: n as u32,
             flags: (n << 8 | n) as u16,
-            items: (n << 12 | n) as u16,
+            items: (n << 11 | n) as u16,
             partition: n as u8,
             has_one_end: n == 2,
             parameters: [n << 56 | n, n << 40 | n, n << 56 | n, n << 40 | n],

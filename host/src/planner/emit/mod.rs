@@ -147,7 +147,8 @@ pub(super) fn emit(
         partition: (header.queue_count == 1).then_some(header.queues[0].partition),
         is_pinned,
         is_brief,
-        has_one_end,
+        // Only the items of one queue have a last.
+        has_one_end: has_one_end && header.queue_count == 1,
         is_chained,
         costs: nodes.costs,
         moved: routes.moved,
