@@ -48,6 +48,16 @@ cases! {
         }
     }
 
+    fn a_chain_can_end_in_an_earlier_partition(backend) {
+        let runtime = builder(backend).partition("one", Blocks::count(1)).build().unwrap();
+        let (cue, [x, y, z]) = (Flags::new(&runtime).cue(), stamps(&runtime, 1));
+        let mut graph = Graph::new();
+        graph.add(stamp(x.read(), y.write(), cue)).on("one");
+        graph.add(stamp(y.read(), z.write(), cue));
+        run(&runtime, &graph).unwrap();
+        assert_eq!(z.download().unwrap()[0].depth, 2);
+    }
+
     fn a_partition_that_lends_runs_what_the_rest_cannot_get_to(backend) {
         let lender = Blocks::range(1..2).lend();
         let runtime = builder(backend).blocks(2).partition("spare", lender).build().unwrap();

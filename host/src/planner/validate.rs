@@ -428,7 +428,6 @@ fn is_within(start: usize, words: u32, room: &Range<usize>) -> bool {
 mod tests {
     use super::*;
     use crate::data::{AnyChildren, Argument, Datum, Mode};
-    use crate::planner::BlockRange;
     use crate::planner::{Options, compile};
     use crate::{Binding, Call, Graph, Region, Wire};
     use perennial_shared::program::Wait;
@@ -564,27 +563,6 @@ mod tests {
         assert!(!std::mem::replace(&mut program.has_one_end, true));
         let found = validate(&program, &target).unwrap_err();
         assert!(found.ends_with("outlast the plan's one end"), "{found}");
-    }
-
-    #[test]
-    fn only_a_plan_in_one_partition_has_one_end() {
-        let ([x, y, z], mut target) = ([0; 3].map(|_| Binding::new(1)), Target::any());
-        for (name, block) in [("first", 1), ("second", 2)] {
-            target.partitions.push(BlockRange {
-                name: name.into(),
-                blocks: block..block + 1,
-                lends: false,
-            });
-        }
-        let has_one_end = |partitions: &[&str]| {
-            let mut graph = Graph::new();
-            for (partition, (from, to)) in partitions.iter().zip([(&x, &y), (&y, &z)]) {
-                graph.add(call(from, to)).on(*partition);
-            }
-            (compile(&graph, &target, &Options::default()).unwrap()).has_one_end
-        };
-        assert!(has_one_end(&["second", "second"]));
-        assert!(!has_one_end(&["second", "first"]));
     }
 
     #[test]
