@@ -35,7 +35,7 @@ pub fn is_global(address: *const u8) -> bool {
     unsafe {
         asm!(
             "{{ .reg .pred %is; isspacep.global %is, {}; selp.u32 {}, 1, 0, %is; }}",
-            in(reg64) address, out(reg32) answer, options(pure, nomem, nostack)
+            in(reg64) address as u64, out(reg32) answer, options(pure, nomem, nostack)
         )
     };
     answer != 0
