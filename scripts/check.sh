@@ -101,8 +101,10 @@ check_baselines() {
 check_loom() {
     local log=$PERENNIAL_OUT/loom/log
     mkdir -p "$PERENNIAL_OUT/loom"
+    # The host's models are short, and optimising its crate would take far longer than they do.
     RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR=$PERENNIAL_OUT/loom \
         cargo test --release --config profile.release.package.perennial-device.debug-assertions=true \
+        --config profile.release.package.perennial.opt-level=0 \
         -p perennial-device -p perennial --lib loom_ | tee "$log"
     if ! grep -q '^test result: ok\. [1-9]' "$log"; then
         echo "error: no loom model ran." >&2
