@@ -29,13 +29,17 @@ pub unsafe fn stream(address: *const u8, bytes: usize) -> [u32; 4] {
 
 /// Whether `address` is in device memory or pinned memory, and not in the block's own.
 #[inline(always)]
+#[allow(
+    clippy::pointers_in_nomem_asm_block,
+    reason = "it is not followed, and a cast to a number makes the kernel spill"
+)]
 pub fn is_global(address: *const u8) -> bool {
     let answer: u32;
     // SAFETY: it only looks at the number.
     unsafe {
         asm!(
             "{{ .reg .pred %is; isspacep.global %is, {}; selp.u32 {}, 1, 0, %is; }}",
-            in(reg64) address as u64, out(reg32) answer, options(pure, nomem, nostack)
+            in(reg64) address, out(reg32) answer, options(pure, nomem, nostack)
         )
     };
     answer != 0
