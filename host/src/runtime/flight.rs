@@ -117,6 +117,7 @@ impl Flight {
         for track in self.busy_tracks() {
             let finished = self.map.track(track).finished();
             let bookings = &mut self.tracks[track as usize].bookings;
+            // They are dropped where they lie, as popping would copy each.
             let mut over = 0;
             for booking in (bookings.iter_mut()).take_while(|booking| booking.sequence <= finished)
             {

@@ -212,7 +212,7 @@ impl<'p> Submission<'p> {
 
     /// Its booking, which takes over what it holds.
     ///
-    /// This is not to return a `Result`: copying a booking out of one would add a third to a submission's time.
+    /// It cannot fail, as a booking would have to be copied out of a `Result` before the doorbell rings.
     #[inline(always)]
     fn booking(&mut self, ledger: &mut Ledger, image: Lease, is_timed: bool) -> Booking {
         let mut flags = image.bell.flags & !(flag::INLINE | flag::PARCEL) | self.flags;
