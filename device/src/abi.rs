@@ -1,5 +1,5 @@
 //! What the `#[task]` and `module!` macros expand to: the traits through which the worker runs a task, and
-//! the reader of its arguments. Also the two tasks that every module has, `Exchange` and `Spliced`.
+//! the reader of its arguments. Also `Exchange`, the task that every module has.
 
 use crate::manifest::{Kind, Name, Parameter, TaskInfo, argument_bytes};
 use crate::sys::{self, Common};
@@ -70,8 +70,8 @@ impl TaskInfo {
 /// The tasks of a module.
 ///
 /// # Safety
-/// `visit` gives the visitor the task that the host finds at `index` in the module's list, and [`Spliced`]
-/// for the index after the last.
+/// `visit` gives the visitor the task that the host finds at `index` in the module's list. The index after the
+/// last is that of all spliced kernels.
 pub unsafe trait Tasks {
     /// Has `visitor` run a task.
     ///
@@ -85,6 +85,12 @@ pub trait Visitor {
     /// # Safety
     /// `K` is the task that it is ready to run.
     unsafe fn visit<K: Task>(&mut self);
+
+    /// Runs one of other compilers' kernels, whose code the host splices in when they are loaded.
+    ///
+    /// # Safety
+    /// It is ready to run such a kernel.
+    unsafe fn visit_spliced(&mut self);
 }
 
 /// Reads a tile's arguments in order. What it hands out cannot outlive it.
@@ -348,28 +354,6 @@ unsafe impl Task for Exchange {
                 exchange::<u8>(a, b, bytes);
             }
         }
-    }
-}
-
-/// The task that runs other compilers' kernels. The host splices their code in when they are loaded.
-pub struct Spliced;
-
-// SAFETY: `run` reads no argument and uses no scratch. What is spliced in reads the arguments that the host laid
-// out for it, and has shared memory of its own.
-unsafe impl Task for Spliced {
-    const NAME: &'static str = "kernel";
-    const PARAMETERS: &'static [Parameter] = &[];
-    const SCRATCH: usize = 0;
-    const GPU_ONLY: bool = true;
-
-    #[inline(always)]
-    unsafe fn run(block: &mut Block, arguments: &Arguments, begin: impl FnOnce()) {
-        begin();
-        sys::splice_point::<{ core::mem::offset_of!(Common, damaged) }>(
-            arguments.bytes,
-            arguments.tile,
-            block.thread(),
-        );
     }
 }
 

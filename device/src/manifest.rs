@@ -109,7 +109,7 @@ pub const fn argument_bytes(mut parameters: &[Parameter]) -> usize {
 /// A task's entry in a manifest.
 #[derive(Clone, Copy, Debug)]
 pub struct TaskInfo {
-    /// The type that `#[task]` made, unless the entry was read from PTX.
+    /// The type that `#[task]` made, unless the entry was read from PTX or is a kernel's.
     pub id: Option<TypeId>,
     /// The name of its function.
     pub name: &'static str,
@@ -128,8 +128,8 @@ pub struct TaskInfo {
     pub foreign: Option<Foreign>,
 }
 
-/// Which spliced kernel a [`TaskInfo`] stands for. One task runs all such kernels: `Spliced`, whose index
-/// follows those of the module's own.
+/// Which spliced kernel a [`TaskInfo`] stands for. One action runs all such kernels, and its index follows
+/// those of the module's tasks.
 #[derive(Clone, Copy, Debug)]
 pub struct Foreign {
     /// The identity of its runtime.

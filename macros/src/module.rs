@@ -75,7 +75,7 @@ impl Module {
                         // SAFETY: the caller readied the visitor for the task at `index`, which is this one.
                         #(#indices => unsafe { visitor.visit::<#tasks>() },)*
                         // SAFETY: the caller readied the visitor for a spliced kernel, which has this index.
-                        #spliced => unsafe { visitor.visit::<#abi::Spliced>() },
+                        #spliced => unsafe { visitor.visit_spliced() },
                         // SAFETY: the caller promises that the index is one of those. Saying so spares
                         // each step a test.
                         _ => unsafe { ::core::hint::unreachable_unchecked() },

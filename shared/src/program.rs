@@ -197,6 +197,10 @@ pub mod flag {
     /// Before: the previous step sends from shared memory, which this one may overwrite. So a barrier has
     /// to come first, even if there is nothing to wait for.
     pub const SYNC: u32 = 1 << 29;
+    /// Before: the step runs one tile of a task, whose own code may make the wait, as the way there then
+    /// costs no time. That is for at most [`Wait::AT_ONCE`](super::Wait::AT_ONCE) counters, or else for
+    /// [short](super::Transfer::SHORT) receives.
+    pub const IN_TASK: u32 = 1 << 30;
     /// After: the step runs one tile of a task, and has sends, which are [short](super::Transfer::SHORT).
     pub const FEW: u32 = 1 << 29;
     /// After, with nothing else in the word: the next step is chained, and only its early patches come
@@ -207,8 +211,8 @@ pub mod flag {
     pub const ROUND: u32 = 1 << 28;
     /// After: the item ends here.
     pub const LAST: u32 = 1 << 30;
-    /// After: the next step has the same task, and all that comes between the two is signals and then
-    /// waits. With `FEW`, it is short sends and receives instead.
+    /// After: the next step has the same task, and all that comes between the two is signals, or with `FEW`
+    /// short sends, and then a wait that the task's own code can make.
     pub const DIRECT: u32 = 1 << 31;
 }
 
@@ -334,6 +338,11 @@ pub struct Wait {
     pub per_epoch: u32,
     /// How many epochs back the producers are.
     pub lag: u32,
+}
+
+impl Wait {
+    /// The counters that one warp polls at once.
+    pub const AT_ONCE: u32 = 32;
 }
 
 /// Adds one to a counter, for which a [`Wait`] of another step is waiting.

@@ -81,7 +81,9 @@ pub fn sync_threads_count(predicate: bool) -> u32 {
 
 /// Only a GPU has kernels spliced in.
 #[inline(always)]
-pub fn splice_point<const DAMAGED: usize>(_arguments: *const u8, _tile: u32, _thread: u32) {}
+pub fn splice_point<const DAMAGED: usize>(_: u32, _: u32, _: u32, _: super::Gate) -> bool {
+    true
+}
 
 #[inline]
 pub fn sync_warp() {}

@@ -7,7 +7,7 @@
 pub mod float;
 pub mod wide;
 
-use super::Word;
+use super::{Gate, Word};
 use core::arch::{asm, global_asm};
 use core::hint::assert_unchecked;
 
@@ -255,21 +255,34 @@ pub fn dependent_launch_point() {
     unsafe { asm!("// perennial.dependent_launch", options(nostack)) }
 }
 
-/// Leaves a comment that the host replaces with the kernels that it splices in (see `ptx/src/splice`).
-/// `arguments` are the step's, in the arena, and `DAMAGED` is the offset there of `Common::damaged`.
+/// Leaves a comment that the host replaces with the kernels that it splices in (see `ptx/src/splice`). Says
+/// whether the block came through the `gate`, and so ran the tile. The step's `arguments` and `DAMAGED`, which
+/// is `Common::damaged`, are offsets in the arena.
 #[inline(always)]
-pub fn splice_point<const DAMAGED: usize>(arguments: *const u8, tile: u32, thread: u32) {
-    // SAFETY: a comment. The code that replaces it may touch any memory, which the lack of `nomem` allows,
-    // and declares its own registers.
+pub fn splice_point<const DAMAGED: usize>(
+    arguments: u32,
+    tile: u32,
+    thread: u32,
+    gate: Gate,
+) -> bool {
+    let has_passed: u32;
+    // SAFETY: a move and a comment. The code that replaces that may touch any memory, which the lack of `nomem`
+    // allows, and declares its own registers.
     unsafe {
         asm!(
-            "// perennial.kernels {} {} {} {}",
-            in(reg64) arguments,
+            "mov.u32 {has_passed}, 1;",
+            "// perennial.kernels {} {} {} {} {} {} {} {has_passed}",
+            in(reg32) arguments,
             const DAMAGED,
             in(reg32) tile,
             in(reg32) thread,
+            in(reg64) gate.counter,
+            in(reg32) gate.target,
+            in(reg32) gate.tries,
+            has_passed = out(reg32) has_passed,
         )
     }
+    has_passed != 0
 }
 
 /// Sets a flag in shared memory, and says whether it was clear.

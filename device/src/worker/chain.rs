@@ -6,12 +6,15 @@
 //!
 //! | Hop or flag | Between the two steps | Taken in |
 //! |---|---|---|
-//! | `Hop::SAME` | A barrier, and the task is the same | `visit` |
-//! | `FEW`, or signals alone | Short sends or the signals, and then any of the rest | `visit` |
-//! | `DIRECT` | Signals and waits, or after `FEW` short receives, and the task is the same | `visit` |
-//! | `ROUND` | A `NEXT`, with or without such transfers, and the task is the same | `visit` |
+//! | `Hop::SAME` | A barrier, and the task is the same | `tiles` |
+//! | `FEW`, or signals alone | Short sends or the signals, and then any of the rest | `tiles` |
+//! | `DIRECT` | Signals and waits, or after `FEW` short receives, and the task is the same | `tiles` |
+//! | `ROUND` | A `NEXT`, with or without such transfers, and the task is the same | `tiles` |
 //! | A task in `Hop::chain` | A barrier, or with `PATCHED` early patches too | `run` |
 //! | Any action in `Hop::chain` | Sends, receives, and a loop's `TEST` and `NEXT` | `follow` |
+//!
+//! By any way, a step with `IN_TASK` makes its wait in `tiles` too, so that the jump to its task overlaps the
+//! wait. A spliced kernel makes it later still, at its gate.
 //!
 //! None of these takes anything out of a step, so the long way is always open. It is taken when the turn's
 //! time is up, or the next step is not in the excerpt.
@@ -22,24 +25,26 @@ use super::step::StepRef;
 use super::turn::Turn;
 use super::{control, patch, transfer};
 use crate::abi::{Arguments, Task, Tasks, Visitor};
-use crate::sys;
+use crate::sys::{self, Common, Gate};
 use crate::task::Block;
 use core::hint::cold_path;
+use core::mem::{offset_of, take};
 use perennial_shared::program::{After, Before, ENTRY_BYTES, Frame, Hop, Step, action, flag};
 use perennial_shared::view::View;
 
-/// The bits of an `After` that count its signals, those that give `visit` more to do, and those that leave all
+/// The bits of an `After` that count its signals, those that give `tiles` more to do, and those that leave all
 /// to the long way, unless the sends are few.
 const SIGNALS: u32 = After::new(0, u8::MAX as usize).0;
 const LEADS_ON: u32 = SIGNALS | flag::DIRECT | flag::ROUND;
 const LONG_WAY: u32 = After::new(u8::MAX as usize, 0).0 | flag::TILED | flag::TRACED;
 
-/// The state of a run of chained steps: the turn, the frame of the step that ran last, and whether the turn
-/// may go on.
+/// The state of a run of chained steps: the turn, the frame of the step that ran last, whether the turn
+/// may go on, and whether the next step's wait is left to its task.
 struct Chain<'a> {
     turn: &'a mut Turn,
     frame: Frame,
     has_time: bool,
+    is_due: bool,
 }
 
 impl Chain<'_> {
@@ -87,6 +92,10 @@ impl Chain<'_> {
         }
         // SAFETY: the caller, or else `go_round`, found `next` in the excerpt.
         let (turn, following) = (&mut *self.turn, unsafe { StepRef::at(next) });
+        if following.frame().before.0 & flag::IN_TASK != 0 {
+            (turn.at, self.is_due) = (next, true);
+            return Some(task);
+        }
         let ready = turn.wait(
             #[inline(always)]
             |turn| transfer::receive::<false>(following, following.frame(), turn),
@@ -118,7 +127,7 @@ impl Chain<'_> {
         }
         // SAFETY: `run`, or the test above, found `end` in the excerpt.
         let top = Cursor::to(control::next(unsafe { StepRef::at(end) }, self.turn));
-        let receives = Before::new(0, u8::MAX.into(), 0).0 | flag::SYNC;
+        let receives = Before::new(0, u8::MAX.into(), 0).0 | flag::SYNC | flag::IN_TASK;
         // SAFETY: the planner points every jump at a step, and it is read only if it is in the excerpt.
         if top.is_in_excerpt() && unsafe { StepRef::at(top) }.frame().before.0 & !receives == 0 {
             return Some(top);
@@ -135,16 +144,18 @@ impl Chain<'_> {
 /// whether the turn may go on, as [`Turn::has_time`] does.
 ///
 /// It leaves `turn.at` at the last step that it ran, whose frame the caller has to publish. Or it leaves it
-/// at a step that has not begun, and gives an empty frame.
+/// at a step that has not begun, and gives an empty frame. If the turn is then over, that step's wait has given up.
 ///
 /// # Safety
-/// The plan was made for `T`, the running step is ready to run `task`, and the whole block calls this.
+/// The plan was made for `T`, the running step is ready to run `task` but for a wait that `is_due`, and the whole block
+/// calls this.
 #[inline(always)]
-pub(super) unsafe fn run<T: Tasks>(mut task: u32, turn: &mut Turn) -> (Frame, bool) {
+pub(super) unsafe fn run<T: Tasks>(mut task: u32, is_due: bool, turn: &mut Turn) -> (Frame, bool) {
     let mut chain = Chain {
         turn,
         frame: Frame::default(),
         has_time: true,
+        is_due,
     };
     loop {
         // SAFETY: the caller promises that the plan was made for `T` and that the first step is ready. This
@@ -183,91 +194,162 @@ pub(super) unsafe fn run<T: Tasks>(mut task: u32, turn: &mut Turn) -> (Frame, bo
     }
 }
 
+/// The code that runs a tile: that of a task, or of the spliced kernels.
+trait Code {
+    /// Bytes of arguments, if the step can have transfers.
+    const ARGUMENTS: usize;
+    /// Whether [`run`](Self::run) makes a wait that is due.
+    const HAS_GATE: bool;
+
+    /// Runs the tile of `step`, which is at the turn's cursor. Says whether it has, as it does unless a wait
+    /// `is_due` and gives up.
+    ///
+    /// # Safety
+    /// The planner laid out the step for this code, and the whole block calls this.
+    unsafe fn run(step: StepRef, turn: &Turn, is_due: bool) -> bool;
+}
+
+impl<K: Task> Code for K {
+    const ARGUMENTS: usize = K::ARGUMENTS;
+    const HAS_GATE: bool = false;
+
+    #[inline(always)]
+    unsafe fn run(step: StepRef, turn: &Turn, _: bool) -> bool {
+        let scratch = sys::arena().wrapping_add(scheduler_bytes(sys::THREADS));
+        // SAFETY: the planner laid out its arguments for this task, and ordered this tile against
+        // every other that touches its regions. The arena has room for the scratch.
+        unsafe {
+            let head = step.head();
+            let mut block = Block::new(head.tile, head.tiles, turn.iteration, turn.thread);
+            let arguments = Arguments::new(step.arguments(), head.tile, turn.epoch, scratch);
+            K::run(&mut block, &arguments, || turn.begin_tile(head));
+            block.end();
+        }
+        true
+    }
+}
+
+struct Spliced;
+
+impl Code for Spliced {
+    const ARGUMENTS: usize = 0;
+    const HAS_GATE: bool = true;
+
+    #[inline(always)]
+    unsafe fn run(step: StepRef, turn: &Turn, is_due: bool) -> bool {
+        let (head, arguments) = (step.head(), turn.at.in_arena() + size_of::<Step>() as u32);
+        let gate = if is_due {
+            step.gate(turn)
+        } else {
+            Gate::default()
+        };
+        turn.begin_tile(head);
+        const DAMAGED: usize = offset_of!(Common, damaged);
+        sys::splice_point::<DAMAGED>(arguments, head.tile, turn.own_thread(), gate)
+    }
+}
+
 impl Visitor for Chain<'_> {
-    /// Runs a tile of `K`, and goes on while short ways lead to steps of the same task. Each task has its
-    /// own copy of this loop, so such steps need no jump through the table of tasks.
     #[inline(always)]
     unsafe fn visit<K: Task>(&mut self) {
-        // A task that both receives and sends has at least two views. Any other is compiled without the
-        // code for direct transfers.
-        let may_relay = K::ARGUMENTS >= 2 * size_of::<View>();
-        let sends = (size_of::<Step>() + K::ARGUMENTS).next_multiple_of(ENTRY_BYTES) as u32;
-        // The step's address is kept as well as the cursor, so that its first loads wait for no addition.
-        let mut address = self.turn.at.address();
-        loop {
-            let scratch = sys::arena().wrapping_add(scheduler_bytes(sys::THREADS));
-            // SAFETY: `address` is that of `turn.at`, which the caller or the last round found in the
-            // excerpt.
-            let step = unsafe { StepRef::from(address) };
-            // SAFETY: the planner laid out its arguments for this task, and ordered this tile against
-            // every other that touches its regions. The arena has room for the scratch.
-            unsafe {
-                let head = step.head();
-                let mut block =
-                    Block::new(head.tile, head.tiles, self.turn.iteration, self.turn.thread);
-                let arguments =
-                    Arguments::new(step.arguments(), head.tile, self.turn.epoch, scratch);
-                K::run(&mut block, &arguments, || {
-                    self.turn.set_position(head.place, head.tile);
-                    self.turn.report(head.place, head.tile);
-                });
-                block.end();
-            }
-            let is_early = self.turn.is_early();
-            // This load comes before the barrier, so that it is under way during that.
-            self.frame = step.frame();
-            self.has_time = sys::sync_all(is_early);
+        // SAFETY: the caller promises that the step is one of this task.
+        unsafe { self.tiles::<K>() }
+    }
 
-            let Frame { after, hop, .. } = self.frame;
-            // On a `SAME` hop the whole word is just the size. On any other it is so large that it leads
-            // out of the excerpt.
-            let next = self.turn.at.plus(hop.0);
-            if self.has_time & next.is_in_excerpt() {
-                self.turn.at = next;
-                address = address.wrapping_add(hop.0 as usize);
-                continue;
-            }
-            // Other blocks are waiting for the sends and the signals, so those go before all else.
-            let has_few = may_relay & self.has_time & (after.0 & flag::FEW != 0);
-            if has_few {
-                transfer::send_short(step, self.frame, sends, self.turn);
-                self.frame.after.0 -= after.sends();
-            } else if !self.has_time | (after.0 & LEADS_ON == 0) | (after.0 & LONG_WAY != 0) {
-                return;
-            } else {
-                step.signal(self.frame, self.turn);
-                self.frame.after.0 &= !SIGNALS;
-            }
-            let size = sys::opaque(hop.0) & 0xffff;
-            let mut next = self.turn.at.plus(size);
-            if (after.0 & (flag::DIRECT | flag::ROUND) == 0) | !next.is_in_excerpt() {
-                return;
-            }
-            address = address.wrapping_add(size as usize);
-            if after.0 & flag::ROUND != 0 {
-                // SAFETY: `address` is that of the `NEXT` at `next`, which is in the excerpt.
-                let end = unsafe { StepRef::from(address) };
-                let Some(top) = control::next_in_excerpt(end, self.turn) else {
+    #[inline(always)]
+    unsafe fn visit_spliced(&mut self) {
+        // SAFETY: the caller promises that the step is one of a spliced kernel.
+        unsafe { self.tiles::<Spliced>() }
+    }
+}
+
+impl Chain<'_> {
+    /// Makes the wait that is due, runs a tile of `C`, and goes on while short ways lead to steps of the same
+    /// code. Each task has its own copy of this loop, so such steps need no jump through the table of tasks.
+    ///
+    /// # Safety
+    /// The planner laid out the step at the turn's cursor for `C`, and the whole block calls this.
+    #[inline(always)]
+    unsafe fn tiles<C: Code>(&mut self) {
+        // A task with no view is compiled without the code for transfers.
+        let may_relay = C::ARGUMENTS >= size_of::<View>();
+        let sends = (size_of::<Step>() + C::ARGUMENTS).next_multiple_of(ENTRY_BYTES) as u32;
+        // The step's address is kept as well as the cursor, so that its first loads wait for no addition.
+        let (mut address, mut is_due) = (self.turn.at.address(), take(&mut self.is_due));
+        loop {
+            if !C::HAS_GATE && is_due {
+                // SAFETY: `address` is that of `turn.at`, which the caller or the last round found in the
+                // excerpt.
+                let step = unsafe { StepRef::from(address) };
+                let frame = step.frame();
+                let ready = self.turn.wait(
+                    #[inline(always)]
+                    |turn| match may_relay & (frame.before.waits() == 0) {
+                        true => transfer::receive::<true>(step, frame, turn),
+                        false => step.await_counters(frame, turn),
+                    },
+                );
+                if !self.arrive(self.turn.at, ready) {
                     return;
-                };
-                (next, address) = (top, top.address());
-                if !has_few {
-                    self.turn.at = top;
-                    continue;
                 }
             }
-            // SAFETY: the test above, or else `next_in_excerpt`, found the step at `address` in the excerpt.
-            let following = unsafe { StepRef::from(address) };
-            let ready = self.turn.wait(
-                #[inline(always)]
-                |turn| match has_few {
-                    true => transfer::receive::<true>(following, following.frame(), turn),
-                    false => following.await_counters(following.frame(), turn),
-                },
-            );
-            if !self.arrive(next, ready) {
-                return;
-            }
+            is_due = loop {
+                // SAFETY: as above, `address` is that of a step in the excerpt.
+                let step = unsafe { StepRef::from(address) };
+                // SAFETY: the caller promises that the first step is for `C`, and the hops below say so of
+                // each later one.
+                let has_run = unsafe { C::run(step, self.turn, is_due) };
+                // If the compiler knew this, it would write out the first round, with all the kernels in it.
+                is_due = C::HAS_GATE && sys::opaque(0) != 0;
+                let is_early = self.turn.is_early();
+                // This load comes before the barrier, so that it is under way during that.
+                self.frame = step.frame();
+                self.has_time = sys::sync_all(is_early & has_run);
+
+                let Frame { after, hop, .. } = self.frame;
+                // On a `SAME` hop the whole word is just the size. On any other it is so large that it leads
+                // out of the excerpt.
+                let next = self.turn.at.plus(hop.0);
+                if self.has_time & next.is_in_excerpt() {
+                    self.turn.at = next;
+                    address = address.wrapping_add(hop.0 as usize);
+                    continue;
+                }
+                // Other blocks are waiting for the sends and the signals, so those go before all else.
+                let has_few = may_relay & self.has_time & (after.0 & flag::FEW != 0);
+                if has_few {
+                    transfer::send_short(step, self.frame, sends, self.turn);
+                    self.frame.after.0 -= after.sends();
+                } else if !self.has_time | (after.0 & LEADS_ON == 0) | (after.0 & LONG_WAY != 0) {
+                    if C::HAS_GATE && !sys::warp_all(has_run) {
+                        self.leave_at(self.turn.at);
+                    }
+                    return;
+                } else {
+                    step.signal(self.frame, self.turn);
+                    self.frame.after.0 &= !SIGNALS;
+                }
+                let size = sys::opaque(hop.0) & 0xffff;
+                let mut next = self.turn.at.plus(size);
+                if (after.0 & (flag::DIRECT | flag::ROUND) == 0) | !next.is_in_excerpt() {
+                    return;
+                }
+                address = address.wrapping_add(size as usize);
+                if after.0 & flag::ROUND != 0 {
+                    // SAFETY: `address` is that of the `NEXT` at `next`, which is in the excerpt.
+                    let end = unsafe { StepRef::from(address) };
+                    let Some(top) = control::next_in_excerpt(end, self.turn) else {
+                        return;
+                    };
+                    (next, address) = (top, top.address());
+                    if !has_few {
+                        self.turn.at = top;
+                        continue;
+                    }
+                }
+                self.turn.at = next;
+                break true;
+            };
         }
     }
 }

@@ -8,17 +8,19 @@ use super::cursor::Cursor;
 use super::decision::News;
 use super::step::StepRef;
 use super::tiles::{self, Next};
-use super::turn::{self, RESUME, Turn};
+use super::turn::{self, RESUME, Turn, WAITING};
 use super::{cache, chain, control, patch, port};
 use crate::abi::Tasks;
 use crate::sys;
 use core::hint::cold_path;
 use perennial_shared::block::status;
-use perennial_shared::program::{After, action, flag};
+use perennial_shared::program::{After, Before, action, flag};
 
 /// A step that has only these bits in its `Before` has nothing to wait for or to patch, and skips that
 /// barrier.
 const UNSYNCED: u32 = flag::OWN | flag::TILED | flag::CHILDREN;
+/// The bits that count a step's early patches.
+const EARLY: u32 = Before::new(0, 0, u8::MAX as usize).0;
 /// Flags that call for something between the wait and the action.
 const SPECIAL: u32 = UNSYNCED | flag::TRACED | flag::LATE;
 
@@ -65,8 +67,11 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
         let (action, mut frame) = (step.action(), step.frame());
         // A `jump` of zero means none, as the header is at that offset.
         let (before, mut jump, mut has_time) = (frame.before, 0, true);
+        // A wait that has once given up is made here, so that the status word says `WAITING` throughout.
+        let is_in_task = (before.0 & flag::IN_TASK != 0) & (turn.resume == 0);
         'action: {
-            if before.0 & !UNSYNCED != 0 && !step.wait(frame, turn) {
+            let due = before.0 & if is_in_task { EARLY } else { !UNSYNCED };
+            if due != 0 && !step.wait(frame, turn, is_in_task) {
                 return Err(status::WAITING);
             }
             if before.0 & SPECIAL != 0 {
@@ -127,8 +132,8 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
             }
             loop {
                 // SAFETY: the caller promises that the plan was made for `T`. The whole block has waited
-                // for this step, and its arguments are filled in.
-                (frame, has_time) = unsafe { chain::run::<T>(action, turn) };
+                // for this step, or leaves that to the task, and the arguments are filled in.
+                (frame, has_time) = unsafe { chain::run::<T>(action, is_in_task, turn) };
                 // `chain::run` may have gone on to later steps, so `frame` and `turn.at` are those of the
                 // last that it came to.
                 if has_time && frame.after.0 & (flag::TILED | flag::TRACED | flag::LAST) == 0 {
@@ -152,6 +157,10 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
                 }
                 cold_path();
                 turn::exit_if_damaged();
+                if frame.hop.0 == 0 {
+                    turn.resume = WAITING;
+                    return Err(status::WAITING);
+                }
                 if frame.after.0 & flag::TILED == 0 {
                     break;
                 }

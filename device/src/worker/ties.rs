@@ -4,8 +4,8 @@ use super::step::StepRef;
 use super::turn::{self, Turn, WAITING};
 use super::{patch, transfer};
 use crate::protocol::counter::{self, Counter};
-use crate::sys::{self, Word};
-use core::hint::cold_path;
+use crate::sys::{self, Gate, Word};
+use core::hint::{cold_path, select_unpredictable};
 use perennial_shared::program::{Frame, Mark, Signal, Trace, Wait, flag};
 
 impl StepRef {
@@ -34,9 +34,9 @@ impl StepRef {
     }
 
     /// Applies the step's early patches, waits a little for its counters and its receives, and ends with a
-    /// barrier. Says whether they all came.
+    /// barrier. Says whether they all came. If the wait `is_in_task`, this sees only to the patches.
     #[inline(always)]
-    pub fn wait(self, frame: Frame, turn: &mut Turn) -> bool {
+    pub fn wait(self, frame: Frame, turn: &mut Turn, is_in_task: bool) -> bool {
         let Frame {
             before, offsets, ..
         } = frame;
@@ -49,7 +49,7 @@ impl StepRef {
             }
         }
         patch::apply_early(self, before, offsets.waits(), turn.own_thread());
-        let ready = before.waits() | before.receives() == 0
+        let ready = is_in_task | (before.waits() | before.receives() == 0)
             || turn.wait(
                 #[inline(always)]
                 |turn| {
@@ -69,17 +69,37 @@ impl StepRef {
         false
     }
 
+    /// Counter number `index` of those that the step waits for, and the count that it has to reach.
+    #[inline(always)]
+    fn counter(self, frame: Frame, index: u32, turn: &Turn) -> (Counter, u32) {
+        let wait: Wait = self.entry(frame.offsets.waits(), index as i32);
+        // SAFETY: callers poll only a counter of the list. The planner reserved that at its offset in the
+        // bank, which the claim keeps alive.
+        let word = unsafe { Word::at(turn::bank().wrapping_add(wait.counter)) };
+        let target = counter::target(wait.per_epoch, turn.epoch, wait.lag);
+        (Counter(word), target)
+    }
+
+    /// The wait for the step's counters, which are at most one for each thread of a warp, as a spliced kernel
+    /// makes it. That does not watch the board, so the turn ends when its time is up.
+    #[inline(always)]
+    pub fn gate(self, turn: &Turn) -> Gate {
+        let (frame, thread) = (self.frame(), turn.own_thread());
+        let (counter, target) = self.counter(frame, thread % Wait::AT_ONCE, turn);
+        Gate {
+            counter: select_unpredictable(thread < frame.before.waits(), counter.0.address(), 0),
+            target,
+            tries: turn::patience() + 1,
+        }
+    }
+
     /// Waits a little for this thread's counters, and says whether they came.
     #[inline(always)]
     pub fn await_counters(self, frame: Frame, turn: &Turn) -> bool {
         let (count, mut ready) = (frame.before.waits(), true);
         sys::rounds(count, |first| {
             let i = first + turn.own_thread();
-            let wait: Wait = self.entry(frame.offsets.waits(), i.min(count - 1) as i32);
-            // SAFETY: the planner reserved a counter at that offset in the bank, which the claim keeps
-            // alive.
-            let counter = Counter(unsafe { Word::at(turn::bank() + wait.counter) });
-            let target = counter::target(wait.per_epoch, turn.epoch, wait.lag);
+            let (counter, target) = self.counter(frame, i.min(count - 1), turn);
             // A thread with no counter of its own polls the last, so that its warp stays together. A warp
             // with none skips the wait.
             if !sys::warp_all(i >= count) {

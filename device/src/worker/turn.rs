@@ -6,6 +6,7 @@ use super::cursor::Cursor;
 use crate::protocol::board::Board;
 use crate::sys::{self, Word};
 use perennial_shared::block::{CLAIMS, Claim, Place};
+use perennial_shared::program::Head;
 
 /// How long a block runs steps before it looks at its board again.
 const TURN_TICKS: u32 = 20 * sys::TICKS_PER_US;
@@ -55,6 +56,13 @@ pub(super) fn parameter(offset: u32) -> u64 {
     unsafe { (*arena()).active.parameters }.wrapping_add(offset.into())
 }
 
+/// How many more times a wait polls after its first try.
+#[inline(always)]
+pub(super) fn patience() -> u32 {
+    // SAFETY: `Active` was written before the barrier that began this turn, and is not written during it.
+    unsafe { (*arena()).active.patience }
+}
+
 /// As [`spin`], for a whole warp, which stays together until all its threads are `ready`.
 #[inline(always)]
 pub(super) fn spin_warp(mut ready: impl FnMut() -> bool) -> bool {
@@ -68,8 +76,7 @@ pub(super) fn spin_warp(mut ready: impl FnMut() -> bool) -> bool {
 /// gives the same answer to all threads of a warp.
 #[inline(always)]
 pub(super) fn spin(mut ready: impl FnMut() -> bool) -> bool {
-    // SAFETY: `Active` was written before the barrier that began this turn, and is not written during it.
-    let mut tries = unsafe { (*arena()).active.patience };
+    let mut tries = patience();
     loop {
         sys::keep_rolled();
         if ready() {
@@ -155,6 +162,13 @@ impl Turn {
     pub fn set_position(&self, place: u32, tile: u32) {
         // SAFETY: the arena has a `Position` for each thread, and only that thread touches it.
         unsafe { position(self.own_thread()).write(Position { place, tile }) };
+    }
+
+    /// Notes and reports that the tile of `head` is running.
+    #[inline(always)]
+    pub fn begin_tile(&self, head: Head) {
+        self.set_position(head.place, head.tile);
+        self.report(head.place, head.tile);
     }
 
     /// The tile that was last given to [`set_position`](Self::set_position).

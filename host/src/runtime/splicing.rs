@@ -58,10 +58,14 @@ impl Core {
             };
             let name = &*name(&kernel.name).leak();
             let task = Box::leak(Box::new(TaskInfo {
+                id: None,
                 name,
                 full_name: Name::Text(name),
+                parameters: &[],
+                arguments: 0,
+                scratch: 0,
+                gpu_only: true,
                 foreign: Some(foreign),
-                ..TaskInfo::of::<perennial_device::abi::Spliced>()
             }));
             kernels.push(Arc::new(Spliced { kernel, task }));
         }

@@ -46,15 +46,17 @@ impl Track {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, mut booking: Booking) {
+    pub fn push(&mut self, booking: Booking) {
         debug_assert_eq!(booking.sequence, self.next, "it was placed under this lock");
         if booking.may_linger {
             self.lingerer = booking.sequence;
         }
-        let before = self.bookings.back_mut().map(|last| &mut last.image);
-        // SAFETY: the earlier booking is taken out, and dropped, before this one.
-        unsafe { booking.image.secure(before) };
+        // It is changed only where it lies, as changing it first would take another copy.
         self.bookings.push_back(booking);
+        let mut leases = self.bookings.iter_mut().rev().map(|it| &mut it.image);
+        let own = leases.next().expect("it has just been pushed");
+        // SAFETY: the earlier booking is taken out, and dropped, before this one.
+        unsafe { own.secure(leases.next()) };
         self.next += 1;
     }
 

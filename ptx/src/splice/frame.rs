@@ -2,17 +2,18 @@
 
 use super::header::FIELDS;
 use super::header::HEADER_BYTES;
-use super::meet;
-use super::rewrite::{Home, OWN, Rewriter};
+use super::rewrite::{Home, OWN, Rewriter, Rewritten};
+use super::{gate, meet};
 use std::fmt::Write;
 
 /// Sets the group that warp `%v$warp` is in, that group's first block, and the thread's index there. The warp is
-/// done if there is no such group or block.
+/// idle if there is no such group or block. It then stays only for a gate that is shut.
 const SHARE_OUT: &str = "mul.lo.u32 %v$group, %v$warp, %v$by_warps;
 shr.u32 %v$group, %v$group, 20;
 mad.lo.u32 %v$block, %v$tile, %v$per_tile, %v$group;
-setp.ge.u32 %v$p, %v$group, %v$groups;
-setp.ge.or.u32 %v$p, %v$block, %v$blocks, %v$p;
+setp.ge.u32 %v$idle, %v$group, %v$groups;
+setp.ge.or.u32 %v$idle, %v$block, %v$blocks, %v$idle;
+setp.eq.and.u32 %v$p, %v$tries, 0, %v$idle;
 @%v$p bra.uni $v_done;
 and.b32 %v$index, %v$thread, 31;
 mad.lo.u32 %v$index, %v$warp, 32, %v$index;
@@ -34,7 +35,6 @@ min.u32 %v$n, %v$n, %v$blocks;
 setp.ge.u32 %v$p, %v$block, %v$n;
 @%v$p bra.uni $v_done;
 bar.sync %v$barrier, %v$width;
-bra.uni $v_round;
 ";
 const ROUND: &str = "$v_round:\n.pragma \"nounroll\";\n";
 
@@ -64,14 +64,14 @@ pub(super) fn header(space: &str, base: &str) -> String {
 }
 
 impl Rewriter<'_> {
-    /// A scope that runs this thread's part of the kernel, whose rewritten lines are `body`.
+    /// A scope that runs this thread's part of the `rewritten` kernel.
     ///
-    /// The [`header`] is loaded. In the resident kernel, `%v$thread`, `%v$tile` and `%v$damaged` are set, and it has `threads` threads.
-    pub fn frame(&self, body: &str, threads: u32) -> String {
+    /// The [`header`] is loaded. The resident kernel has `threads` threads, and has set the registers of its hook.
+    pub fn frame(&self, rewritten: &Rewritten, threads: u32) -> String {
         let (kernel, (space, base)) = (self.kernel, &self.arguments);
         let mut code = format!(
             "{{\n{OWN}.reg .b64 %v$wide, %v$variable<{}>;
-.reg .b32 %v$warp, %v$group, %v$block, %v$index, %v$barrier, %v$width, %v$shared, %v$tally, %v$word, %v$present;
+.reg .b32 %v$group, %v$block, %v$index, %v$barrier, %v$width, %v$shared, %v$tally, %v$word, %v$present;
 .reg .b32 %v$tid_x, %v$tid_y, %v$tid_z, %v$ctaid_x, %v$ctaid_y, %v$ctaid_z;
 add.u32 %v$width, %v$threads, 31;
 and.b32 %v$width, %v$width, -32;\n",
@@ -84,15 +84,11 @@ and.b32 %v$width, %v$width, -32;\n",
                 HEADER_BYTES + 8 * index
             );
         }
-        let (resources, block) = (self.resources(), self.block(body));
+        let (resources, block) = (self.resources(), self.block(rewritten));
         if self.home == Home::Ordinary {
             return format!("{code}{TAKE_OWN}{resources}{block}}}\n");
         }
-        code += "shr.u32 %v$warp, %v$thread, 5;\n";
-        if kernel.traits.needs_whole_warps {
-            // The shuffle changes nothing, but shows the assembler that a warp takes its branches as one.
-            code += "shfl.sync.idx.b32 %v$warp, %v$warp, 0, 31, -1;\n";
-        }
+        let open = gate::OPEN;
         if kernel.has_free_warps() {
             // Each warp plays every so many of the tile's. No lane may begin the next while another waits for it to return.
             let gather = if kernel.traits.warps_may_miss {
@@ -105,14 +101,17 @@ and.b32 %v$width, %v$width, -32;\n",
                 "{ROUND}{SHARE_OUT}{resources}{block}{gather}add.u32 %v$warp, %v$warp, {};
 mul.lo.u32 %v$n, %v$groups, %v$width;
 shr.u32 %v$n, %v$n, 5;
-setp.lt.u32 %v$p, %v$warp, %v$n;
-@%v$p bra.uni $v_round;",
+setp.ge.u32 %v$p, %v$warp, %v$n;
+@%v$p bra.uni $v_done;
+{open}bra.uni $v_round;",
                 threads / 32
             );
         } else if kernel.traits.can_fail {
             code += &format!("{SHARE_OUT}{resources}{block}");
         } else {
-            code += &format!("{SHARE_OUT}{resources}{ROUND}{block}{NEXT_BLOCK}");
+            code += &format!(
+                "{SHARE_OUT}{resources}{ROUND}{block}{NEXT_BLOCK}{open}bra.uni $v_round;\n"
+            );
         }
         code + "$v_done:\n}\n"
     }
@@ -148,8 +147,12 @@ sub.u32 %v$shared, %v$shared, %v$n;",
     }
 
     /// Runs the thread's part of block `%v$block`.
-    fn block(&self, body: &str) -> String {
-        let (traits, mut code) = (&self.kernel.traits, String::new());
+    fn block(&self, Rewritten { opening, rest, .. }: &Rewritten) -> String {
+        let (traits, mut code) = (&self.kernel.traits, self.indices() + "{\n" + opening);
+        if self.home == Home::Resident {
+            code += gate::GATE;
+            code += "@%v$idle bra.uni $v_done;\n";
+        }
         if traits.warps_may_miss {
             code += "st.volatile.shared.b32 [%v$word], 0;\nbar.warp.sync -1;\n";
         }
@@ -159,11 +162,7 @@ sub.u32 %v$shared, %v$shared, %v$n;",
         if !traits.needs_whole_warps {
             code += "setp.ge.u32 %v$p, %v$index, %v$threads;\n@%v$p bra $v_left;\n";
         }
-        format!(
-            "{code}{}{{\n{body}}}\n$v_left:\n{}",
-            self.indices(),
-            meet::leave(self.kernel)
-        )
+        format!("{code}{rest}}}\n$v_left:\n{}", meet::leave(self.kernel))
     }
 
     /// Sets the thread's and the block's indices in three dimensions.

@@ -8,6 +8,7 @@
 
 mod code;
 mod frame;
+mod gate;
 mod header;
 mod kernel;
 mod meet;
@@ -29,8 +30,8 @@ use crate::{Item, RESIDENT, TASK_PREFIX, rename, statements, whole_items, words}
 use rewrite::{FAILED, Home, Rewriter, TRAP};
 use std::fmt::Write;
 
-/// The comment that marks where kernels go. It names the address of the step's arguments, the offset of the flag of a
-/// failure in shared memory, the tile and the thread.
+/// The comment that marks where kernels go. It names the offsets in shared memory of the step's arguments and of the
+/// flag of a failure, the tile, the thread, the operands of the [`gate`], and a register for whether that was passed.
 const HOOK: &str = "// perennial.kernels ";
 
 const WARP_BARRIER: &str = "bar.warp.sync";
@@ -108,7 +109,7 @@ pub fn resident(module: &str, threads: u32, kernels: &[&Kernel]) -> Result<Strin
         };
         let rewritten = rewriter.rewrite();
         text += &rewritten.definitions;
-        frames.push(rewriter.frame(&rewritten.body, threads));
+        frames.push(rewriter.frame(&rewritten, threads));
     }
     let (header, choice) = (frame::header(".shared", "%v$step"), dispatch(&frames, 0));
     let body = entry.body.unwrap_or("");
@@ -119,7 +120,9 @@ pub fn resident(module: &str, threads: u32, kernels: &[&Kernel]) -> Result<Strin
             .opcode()
             .strip_prefix(HOOK)
             .map(|rest| Vec::from_iter(words(rest)));
-        let Some([step, damaged, tile, thread]) = operands.as_deref() else {
+        let Some([step, damaged, tile, thread, counter, target, tries, passed]) =
+            operands.as_deref()
+        else {
             // The assembler cannot see that warps leave a kernel whole, and would guard every barrier of the
             // worker. An aligned barrier gathers them, and all threads come straight to the one that ends the tile.
             // They do so too after the worker's warp barrier, which it trusts only while there is no other.
@@ -134,18 +137,28 @@ pub fn resident(module: &str, threads: u32, kernels: &[&Kernel]) -> Result<Strin
             continue;
         };
         must_gather = true;
+        // The shuffle changes nothing, but shows the assembler that a warp takes its branches as one.
         _ = write!(
             text,
-            "\n{{\n.reg .pred %v$later;
-.reg .b32 %v$step, %v$damaged, %v$tile, %v$thread;
-.reg .b64 %v$address;
-cvta.to.shared.u64 %v$address, {step};
-cvt.u32.u64 %v$step, %v$address;
+            "\n{{\n.reg .pred %v$later, %v$idle, %v$again;
+.reg .b32 %v$step, %v$damaged, %v$tile, %v$thread, %v$warp, %v$target, %v$tries;
+.reg .b64 %v$counter;
 mov.u32 %v$damaged, perennial_arena;
+add.u32 %v$step, %v$damaged, {step};
 add.u32 %v$damaged, %v$damaged, {damaged};
 mov.u32 %v$tile, {tile};
 mov.u32 %v$thread, {thread};
-{header}{choice}$v_end:\n}}"
+mov.u64 %v$counter, {counter};
+mov.u32 %v$target, {target};
+mov.u32 %v$tries, {tries};
+shr.u32 %v$warp, %v$thread, 5;
+shfl.sync.idx.b32 %v$warp, %v$warp, 0, 31, -1;
+{header}{choice}$v_refused:
+mov.u32 {passed}, 0;
+bra $v_out;
+$v_end:
+mov.u32 {passed}, 1;
+$v_out:\n}}"
         );
     }
     Ok(text + "}\n")
@@ -190,7 +203,7 @@ pub fn ordinary(
 .reg .b32 %v$thread;\n{}{marker}\n{}ret;\n}}\n",
             rewritten.definitions,
             frame::header(".param", &rewriter.arguments.1),
-            rewriter.frame(&rewritten.body, 0)
+            rewriter.frame(&rewritten, 0)
         );
     }
     Ok(text)

@@ -75,8 +75,9 @@ fn run_length(lines: &[Line], mask: &str) -> usize {
 pub(super) struct Rewritten {
     /// Its literals and functions.
     pub definitions: String,
-    /// Its own lines. They end by falling through, or at the label `$v_left`.
-    pub body: String,
+    /// Its own lines: the [opening](Kernel::opening), and the rest. They end by falling through, or at the label `$v_left`.
+    pub opening: String,
+    pub rest: String,
 }
 
 pub(super) struct Rewriter<'k> {
@@ -93,7 +94,10 @@ impl Rewriter<'_> {
         let (kernel, prefix) = (self.kernel, &self.prefix);
         let mut functions: Vec<_> = kernel.functions[1..]
             .iter()
-            .map(|function| (self.head(function), self.body(function, false)))
+            .map(|function| {
+                let body = self.lines(&function.lines, function, false);
+                (self.head(function), body)
+            })
             .collect();
         if self.reports_failures() {
             functions.push(self.failure());
@@ -144,8 +148,13 @@ impl Rewriter<'_> {
                 finish(body, &actual)
             );
         }
-        let body = finish(&self.body(&kernel.functions[0], true), &actual);
-        Rewritten { definitions, body }
+        let own = &kernel.functions[0];
+        let (opening, rest) = own.lines.split_at(kernel.opening());
+        Rewritten {
+            definitions,
+            opening: self.lines(opening, own, true),
+            rest: finish(&self.lines(rest, own, true), &actual),
+        }
     }
 
     /// Whether a failure fails the submission. If not, it ends the context, as it does in any kernel.
@@ -206,8 +215,8 @@ call {FAILED}, (%message, %file, %v$n);
         )
     }
 
-    fn body(&self, function: &Function, is_kernel: bool) -> String {
-        let (mut text, mut rest) = (String::new(), &function.lines[..]);
+    fn lines(&self, mut rest: &[Line], function: &Function, is_kernel: bool) -> String {
+        let mut text = String::new();
         while let [first, ..] = rest {
             let mask = first
                 .mask()

@@ -4,7 +4,7 @@
 
 use bytemuck::{bytes_of, pod_read_unaligned};
 use perennial_shared::program::{
-    After, Before, ENTRY_BYTES, Frame, Hop, Step, Transfer, action, flag,
+    After, Before, ENTRY_BYTES, Frame, Hop, Step, Transfer, Wait, action, flag,
 };
 
 /// Whether a step's sends, or its receives, are [short](Transfer::SHORT).
@@ -12,6 +12,20 @@ use perennial_shared::program::{
 pub(super) fn are_short(transfers: &[Transfer]) -> bool {
     transfers.len() <= Transfer::AT_ONCE as usize
         && transfers.iter().all(|one| one.words <= Transfer::SHORT)
+}
+
+/// Adds [`flag::IN_TASK`] to what comes `before` a step, if its task can wait for that. The step has `received`,
+/// and has been [joined](join) to any step before it.
+#[inline]
+pub(super) fn wait_in_task(before: &mut Before, received: &[Transfer]) {
+    let lists = Before::new(0xff, 0xff, 0xff).0;
+    let suits = match before.waits() {
+        0 => !received.is_empty() && are_short(received),
+        waits => waits <= Wait::AT_ONCE && received.is_empty(),
+    };
+    if suits && before.0 & !(lists | flag::SYNC) == 0 {
+        before.0 |= flag::IN_TASK;
+    }
 }
 
 /// Chooses the cheapest way from the step `last`, whose sends may be [short](are_short), to the next, and gives the frame of
@@ -49,7 +63,8 @@ pub(super) fn join(
         Before::new(0, received_on_the_way, 0),
         own | sync,
     );
-    let has_counters = waits != 0 && is(After::new(0, signals), Before::new(waits, 0, 0), 0);
+    let has_counters = (1..=Wait::AT_ONCE as usize).contains(&waits)
+        && is(After::new(0, signals), Before::new(waits, 0, 0), 0);
     let is_patched = before.early() != 0
         && is(
             After::default(),
@@ -90,7 +105,7 @@ pub(super) fn join_round(image: &mut [u8], last: usize, top: usize) {
     if frame.after.0 | first.frame.before.0 == 0 {
         frame.after.0 = flag::ROUND;
     } else if frame.after.0 & flag::FEW != 0
-        && first.frame.before.0 == Before::new(0, receives, 0).0
+        && first.frame.before.0 & !flag::IN_TASK == Before::new(0, receives, 0).0
         && are_short(&received)
     {
         frame.after.0 |= flag::DIRECT | flag::ROUND;
@@ -196,6 +211,23 @@ mod tests {
             (UNCHAINED, flag::DIRECT)
         );
         assert_eq!(way(signal, LONG_SENDS, 7, wait), (UNCHAINED, 0));
+    }
+
+    #[test]
+    fn a_task_waits_for_a_few_counters_or_for_short_receives() {
+        let is_in_task = |before: u32, received: &[Transfer]| {
+            let mut before = Before(before | Before::new(0, received.len(), 0).0);
+            wait_in_task(&mut before, received);
+            before.0 & flag::IN_TASK != 0
+        };
+        let waits = |count| Before::new(count, 0, 0).0;
+        assert!(is_in_task(waits(32), &[]) && !is_in_task(waits(33), &[]));
+        assert!(is_in_task(flag::SYNC, &[words(64)]) && !is_in_task(0, &[words(65)]));
+        assert!(is_in_task(Before::new(1, 0, 2).0, &[]));
+        assert!(!is_in_task(flag::SYNC, &[]) && !is_in_task(waits(1), &[words(1)]));
+        for flag in [flag::TRACED, flag::TILED, flag::OWN, flag::LATE] {
+            assert!(!is_in_task(waits(1) | flag, &[]));
+        }
     }
 
     #[test]

@@ -217,6 +217,11 @@ impl Emitter<'_> {
                 self.image[at..][..size_of::<Frame>()].copy_from_slice(bytes_of(&frame));
             }
         }
+        if !self.is_unchained {
+            let received = &self.operands.receives[..before.receives() as usize];
+            chain::wait_in_task(&mut before, received);
+            self.is_chained |= before.0 & flag::IN_TASK != 0;
+        }
         let step = Step {
             head: Head {
                 place: start as u32 | status::RUNNING,
