@@ -54,6 +54,9 @@ pub struct QueueEntry {
 ///    a task's own code knows where they are.
 /// 3. At [`Offsets::waits`]: its [`Wait`]s, receiving [`Transfer`]s, early [`Patch`]es and late ones.
 /// 4. A [`Trace`], if it is traced.
+///
+/// A step with nothing but early patches may find them in a later step, within [`STEP_BYTES`](crate::STEP_BYTES).
+/// They are then also those of the steps up to that one.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct Step {
@@ -162,8 +165,8 @@ packed! {
         /// Bytes from the start of this step to the start of the next.
         size: 0 + 16,
         /// [`Hop::SAME`], [`Hop::UNCHAINED`], or the next step's action plus one. That action is a task, a
-        /// `TEST` or a `NEXT`, and no more than sends, receives and a barrier come before it, or else only
-        /// early patches.
+        /// `TEST` or a `NEXT`, and no more than sends, receives and a barrier come before it. Any early
+        /// patches that it has were made with those of this step.
         chain: 16 + 16,
     }
 }
@@ -203,9 +206,6 @@ pub mod flag {
     pub const IN_TASK: u32 = 1 << 30;
     /// After: the step runs one tile of a task, and has sends, which are [short](super::Transfer::SHORT).
     pub const FEW: u32 = 1 << 29;
-    /// After, with nothing else in the word: the next step is chained, and only its early patches come
-    /// before it.
-    pub const PATCHED: u32 = 1 << 27;
     /// After: a `NEXT` follows, and leads to a step of the same task. With nothing else in the word,
     /// nothing else comes between the two tasks. With `DIRECT` and `FEW`, short sends and receives do.
     pub const ROUND: u32 = 1 << 28;
@@ -402,8 +402,8 @@ pub struct Patch {
     pub kind: u8,
     /// For [`patch::SCALAR`], the size in 4-byte words. Otherwise zero.
     pub size: u8,
-    /// Offset in the step of what is filled in.
-    pub at: u16,
+    /// Offset of what is filled in: from [`Offsets::waits`] for an early patch, and from the step for a late one.
+    pub at: i16,
     /// An operand. Each kind in [`patch`] says what it means.
     pub small: u32,
     /// An operand. Each kind in [`patch`] says what it means.

@@ -10,7 +10,7 @@
 //! | `FEW`, or signals alone | Short sends or the signals, and then any of the rest | `tiles` |
 //! | `DIRECT` | Signals and waits, or after `FEW` short receives, and the task is the same | `tiles` |
 //! | `ROUND` | A `NEXT`, with or without such transfers, and the task is the same | `tiles` |
-//! | A task in `Hop::chain` | A barrier, or with `PATCHED` early patches too | `run` |
+//! | A task in `Hop::chain` | A barrier | `run` |
 //! | Any action in `Hop::chain` | Sends, receives, and a loop's `TEST` and `NEXT` | `follow` |
 //!
 //! By any way, a step with `IN_TASK` makes its wait in `tiles` too, so that the jump to its task overlaps the
@@ -23,7 +23,7 @@ use super::arena::scheduler_bytes;
 use super::cursor::Cursor;
 use super::step::StepRef;
 use super::turn::Turn;
-use super::{control, patch, transfer};
+use super::{control, transfer};
 use crate::abi::{Arguments, Task, Tasks, Visitor};
 use crate::sys::{self, Common, Gate};
 use crate::task::Block;
@@ -174,18 +174,6 @@ pub(super) unsafe fn run<T: Tasks>(mut task: u32, is_due: bool, turn: &mut Turn)
         }
         if !is_chained {
             return (chain.frame, chain.has_time);
-        }
-        if after.0 == flag::PATCHED {
-            // SAFETY: `is_chained` found `next` in the excerpt, and a step with `PATCHED` has another
-            // after it.
-            let following = unsafe { StepRef::at(next) };
-            let Frame {
-                before, offsets, ..
-            } = following.frame();
-            patch::apply_early(following, before, offsets.waits(), chain.turn.own_thread());
-            sys::sync_threads();
-            chain.turn.at = next;
-            continue;
         }
         match chain.follow(next, task) {
             Some(next) => task = next,

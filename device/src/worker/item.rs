@@ -130,10 +130,11 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
                     }
                 }
             }
+            let (mut task, mut is_due) = (action, is_in_task);
             loop {
                 // SAFETY: the caller promises that the plan was made for `T`. The whole block has waited
                 // for this step, or leaves that to the task, and the arguments are filled in.
-                (frame, has_time) = unsafe { chain::run::<T>(action, is_in_task, turn) };
+                (frame, has_time) = unsafe { chain::run::<T>(task, is_due, turn) };
                 // `chain::run` may have gone on to later steps, so `frame` and `turn.at` are those of the
                 // last that it came to.
                 if has_time && frame.after.0 & (flag::TILED | flag::TRACED | flag::LAST) == 0 {
@@ -158,8 +159,9 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
                 cold_path();
                 turn::exit_if_damaged();
                 if frame.hop.0 == 0 {
+                    // As one of two constants, the status would become a predicate, and the kernel would spill.
                     turn.resume = WAITING;
-                    return Err(status::WAITING);
+                    return Err(sys::opaque(status::WAITING));
                 }
                 if frame.after.0 & flag::TILED == 0 {
                     break;
@@ -170,7 +172,8 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
                 let step = unsafe { StepRef::at(turn.at) };
                 let tile = tiles::after(step, turn, turn.tile());
                 match tiles::set_up(step, turn, tile, has_time) {
-                    Next::Run => {}
+                    // Reading the action again keeps it out of a register while the task runs.
+                    Next::Run => (task, is_due) = (step.action(), false),
                     Next::Done => break,
                     Next::Leave(state) => return Err(state),
                 }

@@ -19,15 +19,12 @@ fn nth(step: StepRef, before: Before, lists: u32, index: u32) -> Patch {
 /// one alone. These kinds do not use the value that late patches hand on.
 ///
 /// # Safety
-/// The patch is one of the step's and has that word, and no other thread is using what it writes.
+/// The patch is one of the step's, counts from `base` and has that word. No other thread is using what it writes.
 #[inline(always)]
-unsafe fn fill_in(step: StepRef, patch: Patch, word: u32) {
-    // SAFETY: the planner aims each patch inside its step, and at parameters inside the bank.
+unsafe fn fill_in(base: *mut u8, patch: Patch, word: u32) {
+    // SAFETY: the planner aims each patch within `STEP_BYTES` of its step, and at parameters inside the bank.
     unsafe {
-        let to = step
-            .address()
-            .add(patch.at as usize + 4 * word as usize)
-            .cast::<u32>();
+        let to = (base.offset(patch.at.into()).cast::<u32>()).add(word as usize);
         let from = turn::parameter(patch.small + 4 * word) as *const u32;
         let last = usize::from(word + 1 != patch.size.into());
         let mut value = select_unpredictable(patch.kind == patch::IN_BANK, turn::bank(), 0);
@@ -40,7 +37,7 @@ unsafe fn fill_in(step: StepRef, patch: Patch, word: u32) {
     }
 }
 
-/// Applies the step's early patches, with a warp for each. The caller has to pass a barrier before the action.
+/// Applies the step's early patches, which may take in those of the next few, with a warp for each. The caller has to pass a barrier before the action.
 #[inline(always)]
 pub(super) fn apply_early(step: StepRef, before: Before, lists: u32, thread: u32) {
     // The last warps begin, as the first ones have the most to wait for.
@@ -51,10 +48,10 @@ pub(super) fn apply_early(step: StepRef, before: Before, lists: u32, thread: u32
         #[allow(clippy::modulo_one, reason = "on the CPU a warp is one thread")]
         let mut word = 2 * (thread % WARP);
         while word < u32::from(patch.size).max(1) {
-            // SAFETY: the planner gives each early patch a target of its own. The step's last run has passed
-            // a barrier since it read that, or else it is a `NEXT`, whose count is rewritten with the same
+            // SAFETY: the planner gives each early patch a target of its own. The step that reads that has
+            // passed a barrier since it last did, or else it is a `NEXT`, whose count is rewritten with the same
             // value.
-            unsafe { fill_in(step, patch, word) };
+            unsafe { fill_in(step.address().add(lists as usize), patch, word) };
             word += 2 * WARP;
             // A warp of the GPU writes the largest scalar in one round, which `Operands::datum` checks.
             if 8 * WARP as usize >= SCALAR_BYTES {
@@ -93,7 +90,7 @@ pub(super) fn apply_late(step: StepRef, turn: &Turn) {
             // SAFETY: the planner aims each patch inside its step, and at cells that the step has
             // waited for. The other threads stand at the barrier.
             unsafe {
-                let to = step.address().add(at.into());
+                let to = step.address().offset(at.into());
                 match kind {
                     patch::SHIFT => *to.cast::<u64>() += u64::from(value) * large,
                     patch::VALUE => to.cast::<u32>().write(value),
@@ -108,7 +105,7 @@ pub(super) fn apply_late(step: StepRef, turn: &Turn) {
                             fault::refuse(link::fault::BOUND, value, small);
                         }
                     }
-                    _ => fill_in(step, patch, 0),
+                    _ => fill_in(step.address(), patch, 0),
                 }
             }
             sys::keep_rolled();

@@ -3,7 +3,9 @@
 use super::Program;
 use bytemuck::Pod;
 use perennial_shared::STEP_BYTES;
-use perennial_shared::program::{ENTRY_BYTES, Patch, Signal, Step, Trace, Transfer, Wait, flag};
+use perennial_shared::program::{
+    Before, ENTRY_BYTES, Patch, Signal, Step, Trace, Transfer, Wait, flag,
+};
 
 /// A step, with its lists.
 pub(crate) struct Decoded {
@@ -38,14 +40,19 @@ impl Program {
             step.frame.hop.size() as usize,
             u32::from(after.0 & flag::TRACED != 0),
         );
-        let entries = step.frame.hop.size().checked_sub(offsets.waits())? / ENTRY_BYTES as u32;
-        let late =
-            entries.checked_sub(before.waits() + before.receives() + before.early() + traces)?;
-        let at = &mut (start + offsets.sends() as usize);
+        // One with nothing but early patches may share its list with others.
+        let is_in_run =
+            before.early() != 0 && before.0 == Before::new(0, 0, before.early() as usize).0;
+        let late = match is_in_run {
+            true => 0,
+            false => ((size as u32).checked_sub(offsets.waits())? / ENTRY_BYTES as u32)
+                .checked_sub(before.waits() + before.receives() + before.early() + traces)?,
+        };
+        let [after_at, at] = &mut [offsets.sends(), offsets.waits()].map(|at| start + at as usize);
         let decoded = Decoded {
             step,
-            sends: self.list(at, after.sends())?,
-            signals: self.list(at, after.signals())?,
+            sends: self.list(after_at, after.sends())?,
+            signals: self.list(after_at, after.signals())?,
             waits: self.list(at, before.waits())?,
             receives: self.list(at, before.receives())?,
             patches: self.list(at, before.early() + late)?,
@@ -53,7 +60,8 @@ impl Program {
         };
         let is_whole = offsets.sends() as usize >= size_of::<Step>()
             && (late != 0) == (before.0 & flag::LATE != 0)
-            && *at == start + size;
+            && (*after_at == start + offsets.waits() as usize || is_in_run && after.0 == 0)
+            && (*at == start + size || is_in_run && *at <= start + STEP_BYTES);
         (is_whole && size <= STEP_BYTES && size.is_multiple_of(ENTRY_BYTES)).then_some(decoded)
     }
 }

@@ -206,7 +206,8 @@ impl Checker<'_> {
         if frame.before.0 & flag::CHILDREN != 0 {
             self.pool(frame)?;
         }
-        for patch in &decoded.patches {
+        let end = frame.hop.size().max(frame.offsets.waits()) as isize;
+        for (patch, index) in decoded.patches.iter().zip(0..) {
             let bytes = match patch.kind {
                 patch::ADDRESS | patch::SHIFT => 8,
                 patch::IN_BANK => self.in_bank(patch.large, 0, 4).map(|_| 8)?,
@@ -218,8 +219,10 @@ impl Checker<'_> {
                 patch::VALUE => 4,
                 _ => return Err("a patch is of no known kind"),
             };
+            let is_early = index < frame.before.early();
+            let at = isize::from(patch.at) + isize::from(is_early) * frame.offsets.waits() as isize;
             require(
-                usize::from(patch.at) + bytes <= frame.hop.size() as usize,
+                (0..=end - bytes as isize).contains(&at),
                 "a patch writes outside its step",
             )?;
         }
@@ -499,7 +502,7 @@ mod tests {
         let damages = [
             ("no step starts", any, header, offset_of!(Step, head.place), 16),
             ("action is unknown", any, header, offset_of!(Step, head.action), 1),
-            ("do not fill", any, header, offset_of!(Step, frame.hop), 16),
+            ("do not fill", waits, header, offset_of!(Step, frame.hop), 16),
             ("patch writes outside", any, before, 0, 1 << 26),
             ("no known kind", any, before, 0, 100),
             ("another number of signals", waits, before, offset_of!(Wait, per_epoch), 1),

@@ -65,14 +65,8 @@ pub(super) fn join(
     );
     let has_counters = (1..=Wait::AT_ONCE as usize).contains(&waits)
         && is(After::new(0, signals), Before::new(waits, 0, 0), 0);
-    let is_patched = before.early() != 0
-        && is(
-            After::default(),
-            Before::new(0, 0, before.early() as usize),
-            0,
-        );
-    if is_patched || is_light && (next >= action::NONE || sends != 0 || receives == 0) {
-        let is_bare = sends + receives == 0 && !is_patched;
+    if is_light && (next >= action::NONE || sends != 0 || receives == 0) {
+        let is_bare = sends + receives == 0;
         let chain = if is_bare && is_same {
             Hop::SAME
         } else {
@@ -85,8 +79,6 @@ pub(super) fn join(
         frame.after.0 |= flag::FEW | if is_direct { flag::DIRECT } else { 0 };
     } else if is_same && has_counters {
         frame.after.0 |= flag::DIRECT;
-    } else if is_patched {
-        frame.after.0 |= flag::PATCHED;
     }
     frame
 }
@@ -165,8 +157,6 @@ mod tests {
         let (signal, wait) = (After::new(0, 2).0, Before::new(3, 0, 0).0);
         assert_eq!(way(0, LONG_SENDS, TASK, 0), (Hop::SAME as u32, 0));
         assert_eq!(way(0, LONG_SENDS, 7, 0), (8, 0));
-        let patch = Before::new(0, 0, 2).0;
-        assert_eq!(way(0, LONG_SENDS, TASK, patch), (TASK + 1, flag::PATCHED));
         assert_eq!(
             way(0, LONG_SENDS, action::NEXT, flag::OWN),
             (action::NEXT + 1, 0)
@@ -240,7 +230,7 @@ mod tests {
             for extra in [flag::TRACED, flag::TILED, flag::LAST] {
                 assert_eq!(way(after | extra, LONG_SENDS, TASK, before), LONG);
             }
-            for extra in [flag::TRACED, flag::TILED, flag::LATE, patch | wait] {
+            for extra in [flag::TRACED, flag::TILED, flag::LATE, patch] {
                 assert_eq!(way(after, LONG_SENDS, TASK, before | extra), LONG);
             }
         }

@@ -4,6 +4,7 @@ mod chain;
 mod control;
 mod moves;
 mod operands;
+mod patches;
 mod step;
 mod transfers;
 mod work;
@@ -48,6 +49,7 @@ pub(super) fn emit(
         steps: Vec::with_capacity(context.steps.get()),
         node_items: vec![None; nodes.info.len()],
         last: None,
+        run: Default::default(),
         is_chained: false,
         hands_over: false,
         item: 0,

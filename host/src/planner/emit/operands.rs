@@ -83,11 +83,12 @@ impl<'a> Operands<'a> {
         self.views = 0;
     }
 
-    /// Says where in the step the late patches will be.
-    pub fn place_patches(&mut self, offset: usize) {
+    /// Says where in the step the `lists` before its action will be, and where among them the late patches.
+    pub fn place_patches(&mut self, lists: usize, offset: usize) {
+        (self.early.iter_mut()).for_each(|patch| patch.at -= lists as i16);
         while let Some(index) = self.aimed_at_next.pop() {
             self.patches[index].at =
-                (offset + (index + 1) * ENTRY_BYTES + offset_of!(Patch, large)) as u16;
+                (offset + (index + 1) * ENTRY_BYTES + offset_of!(Patch, large)) as i16;
         }
     }
 
@@ -116,7 +117,7 @@ impl<'a> Operands<'a> {
         list.push(Patch {
             kind,
             size: 0,
-            at: at as u16,
+            at: at as i16,
             small: small as u32,
             large: large as u64,
         });
@@ -156,7 +157,7 @@ impl<'a> Operands<'a> {
                 self.early.push(Patch {
                     kind: patch::SCALAR,
                     size,
-                    at: at as u16,
+                    at: at as i16,
                     small,
                     large: 0,
                 });
@@ -240,7 +241,7 @@ impl<'a> Operands<'a> {
             return;
         }
         let base = Patch {
-            at: at as u16,
+            at: at as i16,
             ..base
         };
         let Some(shift) = &area.shift else {

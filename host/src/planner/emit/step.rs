@@ -1,6 +1,7 @@
 //! Lays out one step, with its waits and signals.
 
 use super::operands::Operands;
+use super::patches::Run;
 use super::{chain, transfers};
 use crate::planner::edges::Edges;
 use crate::planner::nodes::Nodes;
@@ -81,6 +82,8 @@ pub(super) struct Emitter<'a> {
     pub staged: Vec<usize>,
     /// Unless it ended its item: where the last step starts, what it is, and whether its sends are short.
     pub last: Option<(usize, (Step, bool))>,
+    /// The run that the last step is in, if it is in any.
+    pub run: Run,
     /// Whether the last step hands all that its item has done to another item: it is a task, and only signals.
     pub hands_over: bool,
     /// The item and the node that are being written.
@@ -147,10 +150,22 @@ impl Emitter<'_> {
         let mut after = After::new(operands.sends.len(), signals.len());
         after.0 |= flags | when(ties.is_last && later.is_empty(), flag::LAST);
         let first_wait = lists + (operands.sends.len() + signals.len()) * ENTRY_BYTES;
-        operands.place_patches(first_wait + (waits + receives + early) * ENTRY_BYTES);
+        operands.place_patches(
+            first_wait,
+            first_wait + (waits + receives + early) * ENTRY_BYTES,
+        );
         let offsets = Offsets::new(lists, first_wait);
         let size = lists + (fixed + waits + signals.len()) * ENTRY_BYTES;
-        let start = self.header(act, before, after, offsets, size);
+        // A task with nothing but early patches may go on a run, whose other steps then make those.
+        let is_plain = act.action < action::NONE && before.0 == Before::new(0, 0, early).0;
+        let follows = (self.last).is_some_and(|(_, (last, _))| last.frame.after.0 == 0);
+        let room = self.run.room(self.image.len() + size);
+        let room = room.filter(|_| is_plain && follows && !self.is_unchained);
+        if room.is_some() {
+            before = Before::default();
+        }
+        let others = if early == 0 { 0 } else { room.unwrap_or(0) };
+        let (start, is_short) = self.header(act, before, after, offsets, size + others);
 
         let operands = &mut self.operands;
         operands
@@ -176,6 +191,13 @@ impl Emitter<'_> {
                 self.image.extend_from_slice(list);
             }
         }
+        self.image.resize(self.image.len() + others, 0);
+        if room.is_none() {
+            self.run.end();
+        }
+        if room.is_some() || is_plain && !is_short {
+            self.run.add(&mut self.image, start, &operands.early);
+        }
         operands.clear();
         if is_traced {
             self.put(Trace {
@@ -196,7 +218,8 @@ impl Emitter<'_> {
         Ok(start)
     }
 
-    /// Begins a step of `size` bytes, gives its offset, and joins the step before to it.
+    /// Begins a step of `size` bytes, and joins the step before to it. Gives its offset, and whether that
+    /// step is chained to it, or sends.
     fn header(
         &mut self,
         act: Act,
@@ -204,17 +227,23 @@ impl Emitter<'_> {
         after: After,
         offsets: Offsets,
         size: usize,
-    ) -> usize {
-        let start = self.image.len();
+    ) -> (usize, bool) {
+        let (start, mut is_short) = (self.image.len(), false);
         if act.action >= action::NONE {
             before.0 |= flag::OWN;
         }
         if let Some((at, last)) = self.last.take() {
             let frame = chain::join(last, act.action, &mut before, &self.operands.receives);
+            is_short = frame.hop.0 != last.0.frame.hop.0 || before.0 & flag::SYNC != 0;
             if !self.is_unchained {
                 self.is_chained |= bytes_of(&frame) != bytes_of(&last.0.frame);
-                let at = at + offset_of!(Step, frame);
-                self.image[at..][..size_of::<Frame>()].copy_from_slice(bytes_of(&frame));
+                // A run may have changed the rest of the frame since.
+                for (field, word) in [
+                    (offset_of!(Step, frame.after), frame.after.0),
+                    (offset_of!(Step, frame.hop), frame.hop.0),
+                ] {
+                    self.image[at + field..][..4].copy_from_slice(bytes_of(&word));
+                }
             }
         }
         if !self.is_unchained {
@@ -244,7 +273,7 @@ impl Emitter<'_> {
         self.steps.push([start as u32, self.node]);
         let sends = chain::are_short(&self.operands.sends[..after.sends() as usize]);
         self.last = (after.0 & flag::LAST == 0).then_some((start, (step, sends)));
-        start
+        (start, is_short)
     }
 
     fn put<T: Pod>(&mut self, value: T) {
@@ -267,6 +296,7 @@ impl Emitter<'_> {
         let mut after = After::new(0, signals);
         after.0 |= if ties.is_last { flag::LAST } else { 0 };
         let offsets = Offsets::new(size_of::<Step>(), first_wait);
+        self.run.end();
         self.header(
             Act::own(action::NONE),
             Before::new(waits, 0, 0),
