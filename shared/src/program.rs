@@ -200,10 +200,9 @@ pub mod flag {
     /// Before: the previous step sends from shared memory, which this one may overwrite. So a barrier has
     /// to come first, even if there is nothing to wait for.
     pub const SYNC: u32 = 1 << 29;
-    /// Before: the step runs one tile of a task, whose own code may make the wait, as the way there then
-    /// costs no time. That is for at most [`Wait::AT_ONCE`](super::Wait::AT_ONCE) counters, or else for
-    /// [short](super::Transfer::SHORT) receives.
-    pub const IN_TASK: u32 = 1 << 30;
+    /// Before: the step runs one tile of a spliced kernel, which may begin before its counters have come, and wait
+    /// for them itself. There are at most [`Wait::AT_ONCE`](super::Wait::AT_ONCE).
+    pub const GATED: u32 = 1 << 30;
     /// After: the step runs one tile of a task, and has sends, which are [short](super::Transfer::SHORT).
     pub const FEW: u32 = 1 << 29;
     /// After: a `NEXT` follows, and leads to a step of the same task. With nothing else in the word,
@@ -211,8 +210,8 @@ pub mod flag {
     pub const ROUND: u32 = 1 << 28;
     /// After: the item ends here.
     pub const LAST: u32 = 1 << 30;
-    /// After: the next step has the same task, and all that comes between the two is signals, or with `FEW`
-    /// short sends, and then a wait that the task's own code can make.
+    /// After: the next step has the same task, and all that comes between the two is signals and then at most
+    /// [`Wait::AT_ONCE`](super::Wait::AT_ONCE) waits. With `FEW`, it is short sends and receives instead.
     pub const DIRECT: u32 = 1 << 31;
 }
 

@@ -46,6 +46,11 @@ fn kernels_that_lose_no_thread_leave_the_worker_as_fast() -> Result<()> {
         code("barriers").only(&["tree_sum"])?,
     ];
     let [ptx, _] = Code::spliced(&simple, &KERNELS, false)?;
+    assert_eq!(
+        ptx.matches("$v_end:").count(),
+        1,
+        "each kernel is there once"
+    );
     let cubin = tool("ptxas", &["-arch=sm_90", "-o=output"], "simple.ptx", &ptx);
     let sass = String::from_utf8(tool("nvdisasm", &["-c"], "simple.cubin", cubin)).unwrap();
     assert!(sass.contains("BAR.SYNC"));

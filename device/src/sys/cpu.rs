@@ -81,8 +81,12 @@ pub fn sync_threads_count(predicate: bool) -> u32 {
 
 /// Only a GPU has kernels spliced in.
 #[inline(always)]
-pub fn splice_point<const DAMAGED: usize>(_: u32, _: u32, _: u32, _: super::Gate) -> bool {
-    true
+pub fn splice_point<const A: usize, const D: usize>(
+    _: *const u8,
+    _: u32,
+    _: u32,
+    _: &mut super::Gate,
+) {
 }
 
 #[inline]

@@ -255,34 +255,31 @@ pub fn dependent_launch_point() {
     unsafe { asm!("// perennial.dependent_launch", options(nostack)) }
 }
 
-/// Leaves a comment that the host replaces with the kernels that it splices in (see `ptx/src/splice`). Says
-/// whether the block came through the `gate`, and so ran the tile. The step's `arguments` and `DAMAGED`, which
-/// is `Common::damaged`, are offsets in the arena.
+/// Leaves a comment that the host replaces with the kernels that it splices in (see `ptx/src/splice`). The `step`
+/// is in the arena, with its arguments at the offset `ARGUMENTS`. `DAMAGED` is the offset in the arena of
+/// `Common::damaged`. The `gate` comes back as the default if the block has passed it, and so has run the tile.
 #[inline(always)]
-pub fn splice_point<const DAMAGED: usize>(
-    arguments: u32,
+pub fn splice_point<const ARGUMENTS: usize, const DAMAGED: usize>(
+    step: *const u8,
     tile: u32,
     thread: u32,
-    gate: Gate,
-) -> bool {
-    let has_passed: u32;
-    // SAFETY: a move and a comment. The code that replaces that may touch any memory, which the lack of `nomem`
-    // allows, and declares its own registers.
+    gate: &mut Gate,
+) {
+    // SAFETY: a comment. The code that replaces it may touch any memory, which the lack of `nomem` allows,
+    // and declares its own registers.
     unsafe {
         asm!(
-            "mov.u32 {has_passed}, 1;",
-            "// perennial.kernels {} {} {} {} {} {} {} {has_passed}",
-            in(reg32) arguments,
+            "// perennial.kernels {} {} {} {} {} {} {} {}",
+            in(reg64) step,
+            const ARGUMENTS,
             const DAMAGED,
             in(reg32) tile,
             in(reg32) thread,
-            in(reg64) gate.counter,
-            in(reg32) gate.target,
-            in(reg32) gate.tries,
-            has_passed = out(reg32) has_passed,
+            inout(reg64) gate.counter,
+            inout(reg32) gate.target,
+            inout(reg32) gate.tries,
         )
     }
-    has_passed != 0
 }
 
 /// Sets a flag in shared memory, and says whether it was clear.

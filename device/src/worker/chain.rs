@@ -13,8 +13,8 @@
 //! | A task in `Hop::chain` | A barrier | `run` |
 //! | Any action in `Hop::chain` | Sends, receives, and a loop's `TEST` and `NEXT` | `follow` |
 //!
-//! By any way, a step with `IN_TASK` makes its wait in `tiles` too, so that the jump to its task overlaps the
-//! wait. A spliced kernel makes it later still, at its gate.
+//! By any way, a spliced kernel's step that is `GATED` begins before its counters have come, and the kernel waits
+//! for them. A Rust task has too little to do first for that to pay.
 //!
 //! None of these takes anything out of a step, so the long way is always open. It is taken when the turn's
 //! time is up, or the next step is not in the excerpt.
@@ -39,12 +39,12 @@ const LEADS_ON: u32 = SIGNALS | flag::DIRECT | flag::ROUND;
 const LONG_WAY: u32 = After::new(u8::MAX as usize, 0).0 | flag::TILED | flag::TRACED;
 
 /// The state of a run of chained steps: the turn, the frame of the step that ran last, whether the turn
-/// may go on, and whether the next step's wait is left to its task.
+/// may go on, and whether the first step's wait is left to its gate.
 struct Chain<'a> {
     turn: &'a mut Turn,
     frame: Frame,
     has_time: bool,
-    is_due: bool,
+    is_gated: bool,
 }
 
 impl Chain<'_> {
@@ -92,10 +92,6 @@ impl Chain<'_> {
         }
         // SAFETY: the caller, or else `go_round`, found `next` in the excerpt.
         let (turn, following) = (&mut *self.turn, unsafe { StepRef::at(next) });
-        if following.frame().before.0 & flag::IN_TASK != 0 {
-            (turn.at, self.is_due) = (next, true);
-            return Some(task);
-        }
         let ready = turn.wait(
             #[inline(always)]
             |turn| transfer::receive::<false>(following, following.frame(), turn),
@@ -127,7 +123,7 @@ impl Chain<'_> {
         }
         // SAFETY: `run`, or the test above, found `end` in the excerpt.
         let top = Cursor::to(control::next(unsafe { StepRef::at(end) }, self.turn));
-        let receives = Before::new(0, u8::MAX.into(), 0).0 | flag::SYNC | flag::IN_TASK;
+        let receives = Before::new(0, u8::MAX.into(), 0).0 | flag::SYNC;
         // SAFETY: the planner points every jump at a step, and it is read only if it is in the excerpt.
         if top.is_in_excerpt() && unsafe { StepRef::at(top) }.frame().before.0 & !receives == 0 {
             return Some(top);
@@ -147,15 +143,19 @@ impl Chain<'_> {
 /// at a step that has not begun, and gives an empty frame. If the turn is then over, that step's wait has given up.
 ///
 /// # Safety
-/// The plan was made for `T`, the running step is ready to run `task` but for a wait that `is_due`, and the whole block
+/// The plan was made for `T`, the running step is ready to run `task` but for a wait that `is_gated`, and the whole block
 /// calls this.
 #[inline(always)]
-pub(super) unsafe fn run<T: Tasks>(mut task: u32, is_due: bool, turn: &mut Turn) -> (Frame, bool) {
+pub(super) unsafe fn run<T: Tasks>(
+    mut task: u32,
+    is_gated: bool,
+    turn: &mut Turn,
+) -> (Frame, bool) {
     let mut chain = Chain {
         turn,
         frame: Frame::default(),
         has_time: true,
-        is_due,
+        is_gated,
     };
     loop {
         // SAFETY: the caller promises that the plan was made for `T` and that the first step is ready. This
@@ -186,15 +186,14 @@ pub(super) unsafe fn run<T: Tasks>(mut task: u32, is_due: bool, turn: &mut Turn)
 trait Code {
     /// Bytes of arguments, if the step can have transfers.
     const ARGUMENTS: usize;
-    /// Whether [`run`](Self::run) makes a wait that is due.
+    /// Whether it waits for counters itself, at a gate.
     const HAS_GATE: bool;
 
-    /// Runs the tile of `step`, which is at the turn's cursor. Says whether it has, as it does unless a wait
-    /// `is_due` and gives up.
+    /// Runs the tile of `step`, unless it leaves the `gate` shut.
     ///
     /// # Safety
     /// The planner laid out the step for this code, and the whole block calls this.
-    unsafe fn run(step: StepRef, turn: &Turn, is_due: bool) -> bool;
+    unsafe fn run(step: StepRef, turn: &Turn, gate: &mut Gate);
 }
 
 impl<K: Task> Code for K {
@@ -202,7 +201,7 @@ impl<K: Task> Code for K {
     const HAS_GATE: bool = false;
 
     #[inline(always)]
-    unsafe fn run(step: StepRef, turn: &Turn, _: bool) -> bool {
+    unsafe fn run(step: StepRef, turn: &Turn, _: &mut Gate) {
         let scratch = sys::arena().wrapping_add(scheduler_bytes(sys::THREADS));
         // SAFETY: the planner laid out its arguments for this task, and ordered this tile against
         // every other that touches its regions. The arena has room for the scratch.
@@ -213,7 +212,6 @@ impl<K: Task> Code for K {
             K::run(&mut block, &arguments, || turn.begin_tile(head));
             block.end();
         }
-        true
     }
 }
 
@@ -224,16 +222,12 @@ impl Code for Spliced {
     const HAS_GATE: bool = true;
 
     #[inline(always)]
-    unsafe fn run(step: StepRef, turn: &Turn, is_due: bool) -> bool {
-        let (head, arguments) = (step.head(), turn.at.in_arena() + size_of::<Step>() as u32);
-        let gate = if is_due {
-            step.gate(turn)
-        } else {
-            Gate::default()
-        };
-        turn.begin_tile(head);
+    unsafe fn run(step: StepRef, turn: &Turn, gate: &mut Gate) {
         const DAMAGED: usize = offset_of!(Common, damaged);
-        sys::splice_point::<DAMAGED>(arguments, head.tile, turn.own_thread(), gate)
+        let head = step.head();
+        turn.begin_tile(head);
+        let (step, thread) = (step.address(), turn.own_thread());
+        sys::splice_point::<{ size_of::<Step>() }, DAMAGED>(step, head.tile, thread, gate);
     }
 }
 
@@ -241,103 +235,101 @@ impl Visitor for Chain<'_> {
     #[inline(always)]
     unsafe fn visit<K: Task>(&mut self) {
         // SAFETY: the caller promises that the step is one of this task.
-        unsafe { self.tiles::<K>() }
+        unsafe { self.tiles::<K>(Gate::default()) }
     }
 
     #[inline(always)]
     unsafe fn visit_spliced(&mut self) {
-        // SAFETY: the caller promises that the step is one of a spliced kernel.
-        unsafe { self.tiles::<Spliced>() }
+        // SAFETY: the caller promises that the step at the cursor, in the excerpt, is one of a spliced kernel.
+        unsafe {
+            let gate = take(&mut self.is_gated).then(|| StepRef::at(self.turn.at).gate(self.turn));
+            self.tiles::<Spliced>(gate.unwrap_or_default());
+        }
     }
 }
 
 impl Chain<'_> {
-    /// Makes the wait that is due, runs a tile of `C`, and goes on while short ways lead to steps of the same
-    /// code. Each task has its own copy of this loop, so such steps need no jump through the table of tasks.
+    /// Runs a tile of `C`, and goes on while short ways lead to steps of the same code. Each task has its
+    /// own copy of this loop, so such steps need no jump through the table of tasks.
     ///
     /// # Safety
     /// The planner laid out the step at the turn's cursor for `C`, and the whole block calls this.
     #[inline(always)]
-    unsafe fn tiles<C: Code>(&mut self) {
-        // A task with no view is compiled without the code for transfers.
-        let may_relay = C::ARGUMENTS >= size_of::<View>();
+    unsafe fn tiles<C: Code>(&mut self, mut gate: Gate) {
+        // A task that both receives and sends has at least two views. Any other is compiled without the
+        // code for direct transfers.
+        let may_relay = C::ARGUMENTS >= 2 * size_of::<View>();
         let sends = (size_of::<Step>() + C::ARGUMENTS).next_multiple_of(ENTRY_BYTES) as u32;
         // The step's address is kept as well as the cursor, so that its first loads wait for no addition.
-        let (mut address, mut is_due) = (self.turn.at.address(), take(&mut self.is_due));
+        let mut address = self.turn.at.address();
         loop {
-            if !C::HAS_GATE && is_due {
-                // SAFETY: `address` is that of `turn.at`, which the caller or the last round found in the
-                // excerpt.
-                let step = unsafe { StepRef::from(address) };
-                let frame = step.frame();
-                let ready = self.turn.wait(
-                    #[inline(always)]
-                    |turn| match may_relay & (frame.before.waits() == 0) {
-                        true => transfer::receive::<true>(step, frame, turn),
-                        false => step.await_counters(frame, turn),
-                    },
-                );
-                if !self.arrive(self.turn.at, ready) {
-                    return;
-                }
-            }
-            is_due = loop {
-                // SAFETY: as above, `address` is that of a step in the excerpt.
-                let step = unsafe { StepRef::from(address) };
-                // SAFETY: the caller promises that the first step is for `C`, and the hops below say so of
-                // each later one.
-                let has_run = unsafe { C::run(step, self.turn, is_due) };
-                // If the compiler knew this, it would write out the first round, with all the kernels in it.
-                is_due = C::HAS_GATE && sys::opaque(0) != 0;
-                let is_early = self.turn.is_early();
-                // This load comes before the barrier, so that it is under way during that.
-                self.frame = step.frame();
-                self.has_time = sys::sync_all(is_early & has_run);
+            // SAFETY: `address` is that of `turn.at`, which the caller or the last round found in the
+            // excerpt.
+            let step = unsafe { StepRef::from(address) };
+            // SAFETY: the caller promises that the first step is for `C`, and each hop below says so of the next.
+            unsafe { C::run(step, self.turn, &mut gate) };
+            let (has_run, is_early) = (gate.tries == 0, self.turn.is_early());
+            // This load comes before the barrier, so that it is under way during that.
+            self.frame = step.frame();
+            self.has_time = sys::sync_all(is_early & has_run);
 
-                let Frame { after, hop, .. } = self.frame;
-                // On a `SAME` hop the whole word is just the size. On any other it is so large that it leads
-                // out of the excerpt.
-                let next = self.turn.at.plus(hop.0);
-                if self.has_time & next.is_in_excerpt() {
-                    self.turn.at = next;
-                    address = address.wrapping_add(hop.0 as usize);
+            let Frame { after, hop, .. } = self.frame;
+            // On a `SAME` hop the whole word is just the size. On any other it is so large that it leads
+            // out of the excerpt.
+            let next = self.turn.at.plus(hop.0);
+            if self.has_time & next.is_in_excerpt() {
+                self.turn.at = next;
+                address = address.wrapping_add(hop.0 as usize);
+                continue;
+            }
+            // Other blocks are waiting for the sends and the signals, so those go before all else.
+            let has_few = may_relay & self.has_time & (after.0 & flag::FEW != 0);
+            if has_few {
+                transfer::send_short(step, self.frame, sends, self.turn);
+                self.frame.after.0 -= after.sends();
+            } else if !self.has_time | (after.0 & LEADS_ON == 0) | (after.0 & LONG_WAY != 0) {
+                if C::HAS_GATE && !sys::warp_all(has_run) {
+                    self.leave_at(self.turn.at);
+                }
+                return;
+            } else {
+                step.signal(self.frame, self.turn);
+                self.frame.after.0 &= !SIGNALS;
+            }
+            let size = sys::opaque(hop.0) & 0xffff;
+            let mut next = self.turn.at.plus(size);
+            if (after.0 & (flag::DIRECT | flag::ROUND) == 0) | !next.is_in_excerpt() {
+                return;
+            }
+            address = address.wrapping_add(size as usize);
+            if after.0 & flag::ROUND != 0 {
+                // SAFETY: `address` is that of the `NEXT` at `next`, which is in the excerpt.
+                let end = unsafe { StepRef::from(address) };
+                let Some(top) = control::next_in_excerpt(end, self.turn) else {
+                    return;
+                };
+                (next, address) = (top, top.address());
+                if !has_few {
+                    self.turn.at = top;
                     continue;
                 }
-                // Other blocks are waiting for the sends and the signals, so those go before all else.
-                let has_few = may_relay & self.has_time & (after.0 & flag::FEW != 0);
-                if has_few {
-                    transfer::send_short(step, self.frame, sends, self.turn);
-                    self.frame.after.0 -= after.sends();
-                } else if !self.has_time | (after.0 & LEADS_ON == 0) | (after.0 & LONG_WAY != 0) {
-                    if C::HAS_GATE && !sys::warp_all(has_run) {
-                        self.leave_at(self.turn.at);
-                    }
-                    return;
-                } else {
-                    step.signal(self.frame, self.turn);
-                    self.frame.after.0 &= !SIGNALS;
-                }
-                let size = sys::opaque(hop.0) & 0xffff;
-                let mut next = self.turn.at.plus(size);
-                if (after.0 & (flag::DIRECT | flag::ROUND) == 0) | !next.is_in_excerpt() {
-                    return;
-                }
-                address = address.wrapping_add(size as usize);
-                if after.0 & flag::ROUND != 0 {
-                    // SAFETY: `address` is that of the `NEXT` at `next`, which is in the excerpt.
-                    let end = unsafe { StepRef::from(address) };
-                    let Some(top) = control::next_in_excerpt(end, self.turn) else {
-                        return;
-                    };
-                    (next, address) = (top, top.address());
-                    if !has_few {
-                        self.turn.at = top;
-                        continue;
-                    }
-                }
-                self.turn.at = next;
-                break true;
-            };
+            }
+            // SAFETY: the test above, or else `next_in_excerpt`, found the step at `address` in the excerpt.
+            let following = unsafe { StepRef::from(address) };
+            if C::HAS_GATE {
+                (self.turn.at, gate) = (next, following.gate(self.turn));
+                continue;
+            }
+            let ready = self.turn.wait(
+                #[inline(always)]
+                |turn| match has_few {
+                    true => transfer::receive::<true>(following, following.frame(), turn),
+                    false => following.await_counters(following.frame(), turn),
+                },
+            );
+            if !self.arrive(next, ready) {
+                return;
+            }
         }
     }
 }

@@ -1,9 +1,8 @@
 //! Places in the excerpt, and how the excerpt moves along an image.
 
-use super::arena::{Arena, Quad, arena, stage_address};
+use super::arena::{Quad, arena, stage_address};
 use super::excerpt::{QUADS, UNREAD};
 use crate::sys;
-use core::mem::offset_of;
 use perennial_shared::program::Header;
 use perennial_shared::{EXCERPT_BYTES, STEP_BYTES};
 
@@ -67,12 +66,6 @@ impl Cursor {
         unsafe { &raw mut (*arena()).excerpt.quads }
             .cast::<u8>()
             .wrapping_add(self.0 as usize)
-    }
-
-    /// Its offset in the arena.
-    #[inline(always)]
-    pub fn in_arena(self) -> u32 {
-        self.0.wrapping_add(offset_of!(Arena, excerpt.quads) as u32)
     }
 
     /// Fills the excerpt with the image from this place on, and gives the new cursor for the same place.

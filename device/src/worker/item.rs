@@ -68,10 +68,10 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
         // A `jump` of zero means none, as the header is at that offset.
         let (before, mut jump, mut has_time) = (frame.before, 0, true);
         // A wait that has once given up is made here, so that the status word says `WAITING` throughout.
-        let is_in_task = (before.0 & flag::IN_TASK != 0) & (turn.resume == 0);
+        let is_gated = (before.0 & flag::GATED != 0) & (turn.resume == 0);
         'action: {
-            let due = before.0 & if is_in_task { EARLY } else { !UNSYNCED };
-            if due != 0 && !step.wait(frame, turn, is_in_task) {
+            let due = before.0 & if is_gated { EARLY } else { !UNSYNCED };
+            if due != 0 && !step.wait(frame, turn, is_gated) {
                 return Err(status::WAITING);
             }
             if before.0 & SPECIAL != 0 {
@@ -130,11 +130,11 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
                     }
                 }
             }
-            let (mut task, mut is_due) = (action, is_in_task);
+            let (mut task, mut has_gate) = (action, is_gated);
             loop {
                 // SAFETY: the caller promises that the plan was made for `T`. The whole block has waited
-                // for this step, or leaves that to the task, and the arguments are filled in.
-                (frame, has_time) = unsafe { chain::run::<T>(task, is_due, turn) };
+                // for this step, or leaves that to its gate, and the arguments are filled in.
+                (frame, has_time) = unsafe { chain::run::<T>(task, has_gate, turn) };
                 // `chain::run` may have gone on to later steps, so `frame` and `turn.at` are those of the
                 // last that it came to.
                 if has_time && frame.after.0 & (flag::TILED | flag::TRACED | flag::LAST) == 0 {
@@ -159,8 +159,8 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
                 cold_path();
                 turn::exit_if_damaged();
                 if frame.hop.0 == 0 {
-                    // As one of two constants, the status would become a predicate, and the kernel would spill.
                     turn.resume = WAITING;
+                    // As one of two constants, the status would become a predicate, and the kernel would spill.
                     return Err(sys::opaque(status::WAITING));
                 }
                 if frame.after.0 & flag::TILED == 0 {
@@ -173,7 +173,7 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
                 let tile = tiles::after(step, turn, turn.tile());
                 match tiles::set_up(step, turn, tile, has_time) {
                     // Reading the action again keeps it out of a register while the task runs.
-                    Next::Run => (task, is_due) = (step.action(), false),
+                    Next::Run => (task, has_gate) = (step.action(), false),
                     Next::Done => break,
                     Next::Leave(state) => return Err(state),
                 }

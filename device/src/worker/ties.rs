@@ -34,9 +34,9 @@ impl StepRef {
     }
 
     /// Applies the step's early patches, waits a little for its counters and its receives, and ends with a
-    /// barrier. Says whether they all came. If the wait `is_in_task`, this sees only to the patches.
+    /// barrier. Says whether they all came. If the wait `is_gated`, this sees only to the patches.
     #[inline(always)]
-    pub fn wait(self, frame: Frame, turn: &mut Turn, is_in_task: bool) -> bool {
+    pub fn wait(self, frame: Frame, turn: &mut Turn, is_gated: bool) -> bool {
         let Frame {
             before, offsets, ..
         } = frame;
@@ -49,7 +49,7 @@ impl StepRef {
             }
         }
         patch::apply_early(self, before, offsets.waits(), turn.own_thread());
-        let ready = is_in_task | (before.waits() | before.receives() == 0)
+        let ready = is_gated | (before.waits() | before.receives() == 0)
             || turn.wait(
                 #[inline(always)]
                 |turn| {

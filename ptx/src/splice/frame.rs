@@ -151,7 +151,6 @@ sub.u32 %v$shared, %v$shared, %v$n;",
         let (traits, mut code) = (&self.kernel.traits, self.indices() + "{\n" + opening);
         if self.home == Home::Resident {
             code += gate::GATE;
-            code += "@%v$idle bra.uni $v_done;\n";
         }
         if traits.warps_may_miss {
             code += "st.volatile.shared.b32 [%v$word], 0;\nbar.warp.sync -1;\n";

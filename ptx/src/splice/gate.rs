@@ -13,8 +13,8 @@ const HARMLESS: &str = "abs add and bfe bfi createpolicy cvt cvta div fma gridde
 /// The starts of the names of registers that change with time.
 const CLOCKS: [&str; 3] = ["%clock", "%globaltimer", "%pm"];
 
-/// The gate. All threads of the resident block come to its one barrier, which is the worker's, and go to
-/// `$v_refused` together if any counter has not come. The vote shows the assembler that they do.
+/// The gate. All threads of the resident block come to its one barrier, which is the worker's, and turn
+/// back together if any counter has not come. The vote shows the assembler that they do.
 ///
 /// The load is the acquire of the protocol's rule 5, at GPU scope. It pairs with `Counter::signal`.
 pub(super) const GATE: &str = "setp.eq.u32 %v$p, %v$tries, 0;
@@ -33,7 +33,9 @@ setp.ne.and.u32 %v$again, %v$tries, 0, !%v$p;
 $v_polled:
 vote.sync.all.pred %v$p, %v$p, -1;
 bar.red.and.pred %v$p, 0, %v$p;
-@!%v$p bra.uni $v_refused;
+@!%v$p mov.u32 %v$refused, 1;
+@!%v$p bra.uni $v_done;
+@%v$idle bra.uni $v_done;
 $v_through:
 ";
 

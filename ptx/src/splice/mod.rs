@@ -30,8 +30,8 @@ use crate::{Item, RESIDENT, TASK_PREFIX, rename, statements, whole_items, words}
 use rewrite::{FAILED, Home, Rewriter, TRAP};
 use std::fmt::Write;
 
-/// The comment that marks where kernels go. It names the offsets in shared memory of the step's arguments and of the
-/// flag of a failure, the tile, the thread, the operands of the [`gate`], and a register for whether that was passed.
+/// The comment that marks where kernels go. It names the step's address, the offset of its arguments, the offset in shared
+/// memory of the flag of a failure, the tile, the thread, and the operands of the [`gate`].
 const HOOK: &str = "// perennial.kernels ";
 
 const WARP_BARRIER: &str = "bar.warp.sync";
@@ -120,8 +120,18 @@ pub fn resident(module: &str, threads: u32, kernels: &[&Kernel]) -> Result<Strin
             .opcode()
             .strip_prefix(HOOK)
             .map(|rest| Vec::from_iter(words(rest)));
-        let Some([step, damaged, tile, thread, counter, target, tries, passed]) =
-            operands.as_deref()
+        let Some(
+            [
+                step,
+                arguments,
+                damaged,
+                tile,
+                thread,
+                counter,
+                target,
+                tries,
+            ],
+        ) = operands.as_deref()
         else {
             // The assembler cannot see that warps leave a kernel whole, and would guard every barrier of the
             // worker. An aligned barrier gathers them, and all threads come straight to the one that ends the tile.
@@ -141,10 +151,12 @@ pub fn resident(module: &str, threads: u32, kernels: &[&Kernel]) -> Result<Strin
         _ = write!(
             text,
             "\n{{\n.reg .pred %v$later, %v$idle, %v$again;
-.reg .b32 %v$step, %v$damaged, %v$tile, %v$thread, %v$warp, %v$target, %v$tries;
+.reg .b32 %v$step, %v$damaged, %v$tile, %v$thread, %v$warp, %v$target, %v$tries, %v$refused;
 .reg .b64 %v$counter;
+cvta.to.shared.u64 %v$counter, {step};
+cvt.u32.u64 %v$step, %v$counter;
+add.u32 %v$step, %v$step, {arguments};
 mov.u32 %v$damaged, perennial_arena;
-add.u32 %v$step, %v$damaged, {step};
 add.u32 %v$damaged, %v$damaged, {damaged};
 mov.u32 %v$tile, {tile};
 mov.u32 %v$thread, {thread};
@@ -153,12 +165,11 @@ mov.u32 %v$target, {target};
 mov.u32 %v$tries, {tries};
 shr.u32 %v$warp, %v$thread, 5;
 shfl.sync.idx.b32 %v$warp, %v$warp, 0, 31, -1;
-{header}{choice}$v_refused:
-mov.u32 {passed}, 0;
-bra $v_out;
-$v_end:
-mov.u32 {passed}, 1;
-$v_out:\n}}"
+mov.u32 %v$refused, 0;
+{header}{choice}$v_end:
+mov.u64 {counter}, 0;
+mov.u32 {target}, 0;
+mov.u32 {tries}, %v$refused;\n}}"
         );
     }
     Ok(text + "}\n")

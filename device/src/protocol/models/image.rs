@@ -230,10 +230,10 @@ impl<'a> Image<'a> {
                     &mut step.frame.before,
                 );
                 last.frame = chain::join((last, sent), act.action, before, &act.receives);
-                self.bytes[at..][..size_of::<Step>()].copy_from_slice(bytes_of(&last));
+                for (at, step) in [(at, last), (start, step)] {
+                    self.bytes[at..][..size_of::<Step>()].copy_from_slice(bytes_of(&step));
+                }
             }
-            chain::wait_in_task(&mut step.frame.before, &act.receives);
-            self.bytes[start..][..size_of::<Step>()].copy_from_slice(bytes_of(&step));
             last = Some((start, step));
         }
         self

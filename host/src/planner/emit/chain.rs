@@ -14,18 +14,12 @@ pub(super) fn are_short(transfers: &[Transfer]) -> bool {
         && transfers.iter().all(|one| one.words <= Transfer::SHORT)
 }
 
-/// Adds [`flag::IN_TASK`] to what comes `before` a step, if its task can wait for that. The step has `received`,
-/// and has been [joined](join) to any step before it.
+/// Whether a spliced kernel's step can be [`GATED`](flag::GATED), given what comes `before` it.
 #[inline]
-pub(super) fn wait_in_task(before: &mut Before, received: &[Transfer]) {
-    let lists = Before::new(0xff, 0xff, 0xff).0;
-    let suits = match before.waits() {
-        0 => !received.is_empty() && are_short(received),
-        waits => waits <= Wait::AT_ONCE && received.is_empty(),
-    };
-    if suits && before.0 & !(lists | flag::SYNC) == 0 {
-        before.0 |= flag::IN_TASK;
-    }
+pub(super) fn suits_gate(before: Before) -> bool {
+    let (waits, early) = (before.waits(), before.early() as usize);
+    (1..=Wait::AT_ONCE).contains(&waits)
+        && before.0 & !flag::SYNC == Before::new(waits as usize, 0, early).0
 }
 
 /// Chooses the cheapest way from the step `last`, whose sends may be [short](are_short), to the next, and gives the frame of
@@ -97,7 +91,7 @@ pub(super) fn join_round(image: &mut [u8], last: usize, top: usize) {
     if frame.after.0 | first.frame.before.0 == 0 {
         frame.after.0 = flag::ROUND;
     } else if frame.after.0 & flag::FEW != 0
-        && first.frame.before.0 & !flag::IN_TASK == Before::new(0, receives, 0).0
+        && first.frame.before.0 == Before::new(0, receives, 0).0
         && are_short(&received)
     {
         frame.after.0 |= flag::DIRECT | flag::ROUND;
@@ -204,19 +198,13 @@ mod tests {
     }
 
     #[test]
-    fn a_task_waits_for_a_few_counters_or_for_short_receives() {
-        let is_in_task = |before: u32, received: &[Transfer]| {
-            let mut before = Before(before | Before::new(0, received.len(), 0).0);
-            wait_in_task(&mut before, received);
-            before.0 & flag::IN_TASK != 0
-        };
-        let waits = |count| Before::new(count, 0, 0).0;
-        assert!(is_in_task(waits(32), &[]) && !is_in_task(waits(33), &[]));
-        assert!(is_in_task(flag::SYNC, &[words(64)]) && !is_in_task(0, &[words(65)]));
-        assert!(is_in_task(Before::new(1, 0, 2).0, &[]));
-        assert!(!is_in_task(flag::SYNC, &[]) && !is_in_task(waits(1), &[words(1)]));
-        for flag in [flag::TRACED, flag::TILED, flag::OWN, flag::LATE] {
-            assert!(!is_in_task(waits(1) | flag, &[]));
+    fn a_gate_has_a_few_counters_and_nothing_else_that_the_long_way_waits_for() {
+        let suits =
+            |waits, early, flags: u32| suits_gate(Before(Before::new(waits, 0, early).0 | flags));
+        assert!(suits(1, 0, 0) && suits(32, 2, flag::SYNC));
+        assert!(!suits(0, 1, 0) && !suits(33, 0, 0));
+        for flag in [flag::TRACED, flag::TILED, flag::LATE] {
+            assert!(!suits(1, 0, flag));
         }
     }
 

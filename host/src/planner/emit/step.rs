@@ -30,6 +30,8 @@ pub(super) struct Act {
     pub tiles: u32,
     /// [`flag::TILED`] and [`flag::CHILDREN`].
     pub flags: u32,
+    /// Whether it is another compiler's kernel.
+    pub is_kernel: bool,
 }
 
 impl Act {
@@ -246,10 +248,8 @@ impl Emitter<'_> {
                 }
             }
         }
-        if !self.is_unchained {
-            let received = &self.operands.receives[..before.receives() as usize];
-            chain::wait_in_task(&mut before, received);
-            self.is_chained |= before.0 & flag::IN_TASK != 0;
+        if act.is_kernel && !self.is_unchained && chain::suits_gate(before) {
+            (before.0, self.is_chained) = (before.0 | flag::GATED, true);
         }
         let step = Step {
             head: Head {

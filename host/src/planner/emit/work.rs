@@ -95,6 +95,7 @@ impl<'a> Emitter<'a> {
             },
             tiles: operation.tiles,
             flags: if runs_one { 0 } else { flag::TILED },
+            is_kernel: task.call.task.foreign.is_some(),
         };
         self.step(act, ties).map(drop)
     }
@@ -141,6 +142,7 @@ impl<'a> Emitter<'a> {
             },
             tiles: members.len() as u32,
             flags: flag::TILED | flag::CHILDREN,
+            is_kernel: false,
         };
         self.step(act, ties).map(drop)
     }
