@@ -9,7 +9,7 @@
 
 namespace {
 
-// In the fused kernels, `out` is x, y and then the halo slots, and `k` is the number of steps.
+// In the fused kernels, `out` is x, y and then the halo slots or a counter, and `k` is the number of steps.
 template <class Work>
 struct FusedByGridSync {
     static __device__ void run(const Args& args) {
@@ -20,6 +20,34 @@ struct FusedByGridSync {
             one.out = one.k % 2 ? x : y;
             Work::run(one);
             cooperative_groups::this_grid().sync();
+        }
+    }
+};
+
+// The fastest join that we have found: one counter, whose first poll comes a little late so as not to hold
+// up the additions. It is never reset, and a replay adds a fixed amount.
+template <class Work>
+struct FusedByCounter {
+    static __device__ void run(const Args& args) {
+        constexpr long long DELAY = 200;
+        u32 *x = static_cast<u32*>(args.out), *y = x + args.n * TILE, *counter = y + args.n * TILE;
+        u32 count = *static_cast<volatile u32*>(counter), patience = 1 << 23;
+        u32 target = count - count % (args.k * args.n);
+        Args one = args;
+        for (one.k = 0; one.k < args.k; one.k++) {
+            one.in = one.k % 2 ? y : x;
+            one.out = one.k % 2 ? x : y;
+            Work::run(one);
+            target += args.n;
+            __syncthreads();
+            if (threadIdx.x == 0) {
+                // Release, GPU scope: acquired by every block's poll below.
+                asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counter) : "memory");
+                for (const long long start = clock64(); clock64() - start < DELAY;) {}
+                for (count = 0; count < target && patience > 0; patience--)
+                    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+            }
+            __syncthreads();
         }
     }
 };
@@ -194,6 +222,7 @@ Variants fork_join(bool quick) {
     const Shape shape{false, 1000, replay_fork_join, Sampling{24, 1.0, 3}.scaled(quick)};
     Variants variants = launch_a_step<ForkJoin>(shape);
     variants.push_back(fused<FusedByGridSync<ForkJoin>>("fused-grid-sync", shape));
+    variants.push_back(fused<FusedByCounter<ForkJoin>>("fused-counter", shape));
     return variants;
 }
 
