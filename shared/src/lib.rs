@@ -54,4 +54,4 @@ static_assertions::const_assert!(cfg!(target_endian = "little"));
 
 /// The version of all that a module and the host agree on: these layouts, the protocol and the
 /// manifest. A release that changes any of them raises it, so that older saved modules are refused.
-pub const ABI: u32 = 2;
+pub const ABI: u32 = 3;

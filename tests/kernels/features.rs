@@ -7,7 +7,7 @@ use crate::rig::{Rig, assert_says, builder, data, difference, finish};
 use crate::sources;
 use perennial::baseline::{Baseline, Way};
 use perennial::cuda::{Code, KernelArg, Launch};
-use perennial::{Binding, Blocks, Call, Error, Gpu, Graph, Param, Region, Result, Wire};
+use perennial::{Binding, Blocks, Call, Error, Gpu, Graph, Param, Region, Result, Shortcut, Wire};
 use std::process::Command;
 
 /// `saxpy` on 64 floats, in two blocks.
@@ -59,6 +59,41 @@ on_gpu! {
         assert_eq!(x.download()?, [-10.0; 64]);
         let trace = plan.with().bind(&step, &ones).traced(1)?;
         assert!(trace.node("last").is_ok() && !trace.duration().is_zero());
+        Ok(())
+    }
+
+    fn a_kernel_gets_through_its_gate_however_late_a_block_is() {
+        let source = r#"
+            extern "C" __global__ void step(const unsigned* in, unsigned* out, int ticks) {
+                const unsigned i = blockIdx.x * blockDim.x + threadIdx.x, n = gridDim.x * blockDim.x;
+                const unsigned far = in[(i + blockDim.x) % n];
+                for (long long start = clock64(); blockIdx.x == 1 && clock64() - start < ticks;) {}
+                __syncthreads();
+                out[i] = 3 * far + i;
+            }"#;
+        let rig = Rig::new(builder(&KERNELS).blocks(3), &[], &[])?;
+        let kernel = rig.runtime.load(&[Code::from_cuda(source, &[], &[])?])?[0].get("step")?;
+        // The first leaves warps idle, and the last has a warp that is not full.
+        for (threads, per_tile) in [(64, 1), (256, 2), (40, 3)] {
+            let (blocks, ticks) = (3 * per_tile, Param::new(0));
+            let n = blocks * threads;
+            let (x, y) = (rig.runtime.buffer::<u32>(n as usize)?, rig.runtime.buffer::<u32>(n as usize)?);
+            let launch = kernel.launch(blocks, threads).blocks_per_tile(per_tile);
+            // A step with a parameter comes by the long way, and one without by a short one.
+            let there = call(&launch, [x.read().into(), y.update().into(), (&ticks).into()])?;
+            let back = call(&launch, [y.read().into(), x.update().into(), 2000.into()])?;
+            let mut graph = Graph::new();
+            graph.repeat(3, |body| [there, back].into_iter().for_each(|step| _ = body.add(step)));
+            let (plan, mut expected) = (rig.runtime.plan(&graph)?, vec![0u32; n as usize]);
+            for late in [0, 5_000, 200_000] {
+                finish(&plan.with().set(&ticks, late).submit()?)?;
+                for _ in 0..6 {
+                    expected = (0..n).map(|i| expected[((i + threads) % n) as usize].wrapping_mul(3).wrapping_add(i)).collect();
+                }
+                assert_eq!(x.download()?, expected, "{threads} threads, {late} ticks");
+            }
+        }
+        assert!(rig.runtime.stats()?.taken(Shortcut::Chaining) >= 6);
         Ok(())
     }
 

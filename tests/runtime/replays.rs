@@ -1,7 +1,7 @@
 //! Blocks keep their items of the plans in use, and nothing else about a replay differs.
 
 use crate::rig::{Rig, assert_all, assert_says, builder, cases, sized, until};
-use crate::tasks::{add, checked_step, mix, step, whereabouts};
+use crate::tasks::{add, checked_step, mix, slow_step, step, whereabouts};
 use perennial::{Backend, Binding, Builder, Error, Param, Result, Shortcut};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ cases!(
     a_submission_that_the_workers_end_is_followed_by_a_quick_start,
     a_plan_that_leads_to_one_tile_is_whole_when_that_tells_the_host,
     parameters_and_bindings_change_nothing_that_is_prepared,
+    steps_that_share_patches_keep_their_values_across_turns,
     replays_meet_every_kind_of_interruption
 );
 
@@ -87,6 +88,36 @@ fn parameters_and_bindings_change_nothing_that_is_prepared(backend: Backend) -> 
     for (set, first) in sets.iter().zip(0..) {
         assert_all(set, (first..40).step_by(4).fold(0, mix));
     }
+    Ok(())
+}
+
+/// Four submissions take turns with one block's copy of the steps. A slow step ends a turn, wherever it is in a run.
+fn steps_that_share_patches_keep_their_values_across_turns(backend: Backend) -> Result<()> {
+    const STEPS: u32 = 30;
+    let rig = Rig::of(steady(backend).blocks(1))?;
+    let (x, k) = (Binding::new(8), Param::new(0));
+    let plan = rig.plan_of(|graph| {
+        for n in 0..STEPS {
+            match n % 7 {
+                3 => graph.add(slow_step(x.update(), &k, 30_000)),
+                5 => graph.add(step(x.update(), n)),
+                _ => graph.add(step(x.update(), &k)),
+            };
+        }
+    })?;
+    let sets = (0..4).map(|_| rig.buffer(8)).collect::<Result<Vec<_>>>()?;
+    for (set, value) in sets.iter().zip(1..) {
+        plan.with().bind(&x, set).set(&k, value).submit()?;
+    }
+    for (set, value) in sets.iter().zip(1..) {
+        assert_all(
+            set,
+            (0..STEPS)
+                .map(|n| if n % 7 == 5 { n } else { value })
+                .fold(0, mix),
+        );
+    }
+    assert_eq!(rig.stats()?.taken(Shortcut::Chaining), 4);
     Ok(())
 }
 

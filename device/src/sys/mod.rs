@@ -37,6 +37,7 @@ pub struct Gate {
     pub counter: u64,
     pub target: u32,
     /// The most polls, which is the same on all threads. With none, there is no barrier either.
+    /// Afterwards it is zero, unless the block was turned back.
     pub tries: u32,
 }
 

@@ -1,7 +1,7 @@
 //! The layout of a resident block's shared memory, its *arena*, and the ways to reach it.
 //!
 //! The threads of a block share its arena through plain loads and stores, which barrier 0 orders. Spliced
-//! kernels use only the other fifteen barriers. No model checks this table, so each `unsafe` block names the
+//! kernels use that only at their gates, and else the other fifteen. No model checks this table, so each `unsafe` block names the
 //! barriers that it needs.
 //!
 //! | Part of the arena | Written by | Read |
@@ -9,7 +9,7 @@
 //! | `Common::decision` | the first thread, between the two barriers of `sys::decide` | after the second |
 //! | `Active`, and the claims and tracks of `State` | between two barriers, never while a task runs. Each field has one writer there | during a turn, and by a thread that fails |
 //! | The excerpt | all threads, between two barriers, as it moves or keeps an item | during a turn |
-//! | A step's arguments | its patches, and the setting up of a tile, before a barrier | by its action |
+//! | A step's arguments | patches, its own or an earlier step's, and the setting up of a tile, before a barrier | by its action |
 //! | The stage's first half, and passed words of the cache | receives, before the barrier that ends the wait | by the task |
 //! | The stage's second half | the task; then sends clear it | by sends, after the barrier that ends the tile. `SYNC` holds the next step back until they have |
 //! | The front block's polled words, and `heard` | each by one thread, during a poll | after the poll's vote |
@@ -42,7 +42,7 @@ pub struct Arena {
     pub(super) active: Active,
     pub(super) cached: CacheContents,
     /// The address of the block's board, or zero. It is set when a turn is renewed because that board is
-    /// blank, and cleared when the block next chooses. Meanwhile every wait watches the board: see
+    /// blank, and cleared when the block next chooses. Meanwhile every wait but a gate watches the board: see
     /// `Turn::wait`.
     pub(super) blank_board: u64,
     /// See [`stage_address`].

@@ -13,7 +13,7 @@
 //! | A task in `Hop::chain` | A barrier | `run` |
 //! | Any action in `Hop::chain` | Sends, receives, and a loop's `TEST` and `NEXT` | `follow` |
 //!
-//! By any way, a spliced kernel's step that is `GATED` begins before its counters have come, and the kernel waits
+//! A spliced kernel's step that is `GATED` may begin before its counters have come, and the kernel waits
 //! for them. A Rust task has too little to do first for that to pay.
 //!
 //! None of these takes anything out of a step, so the long way is always open. It is taken when the turn's

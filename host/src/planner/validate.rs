@@ -2,12 +2,13 @@
 //!
 //! It reads only the bytes, so it shares no mistake with the passes that wrote them.
 
+use super::emit::suits_gate;
 use super::steps::Decoded;
 use super::{Program, Target};
 use perennial_shared::block::status;
 use perennial_shared::program::{
-    BANK_PARAMETERS, Control, Frame, Header, Mark, Piece, Pieces, Signal, Step, Tiles, Transfer,
-    action, flag, patch,
+    BANK_PARAMETERS, Before, Control, Frame, Header, Hop, Mark, Piece, Pieces, Signal, Step, Tiles,
+    Transfer, action, flag, patch,
 };
 use perennial_shared::view::Pool;
 use perennial_shared::{DEPTH, EXCERPT_BYTES, STAGE_BYTES};
@@ -187,6 +188,22 @@ impl Checker<'_> {
             action::NONE..=action::FETCH
         };
         require(actions.contains(&head.action), "the action is unknown")?;
+        let ungated = Before(frame.before.0 & !flag::GATED);
+        require(
+            ungated.0 == frame.before.0 || head.action == tasks && suits_gate(ungated),
+            "a gate cannot make the step's wait",
+        )?;
+        let next = self
+            .program
+            .read::<Step>(self.at + frame.hop.size() as usize);
+        if let Some(next) = next.filter(|_| frame.hop.chain() != Hop::UNCHAINED as u32) {
+            let (early, list) = (next.frame.before.early(), next.frame.offsets.waits());
+            let is_shared = frame.offsets.waits() == frame.hop.size() + list;
+            require(
+                early == 0 || is_shared && early <= frame.before.early(),
+                "a hop skips patches",
+            )?;
+        }
         if frame.after.0 & flag::FEW != 0 {
             // The task's own code makes these sends, and looks for them right after its arguments.
             let task = self
@@ -206,7 +223,6 @@ impl Checker<'_> {
         if frame.before.0 & flag::CHILDREN != 0 {
             self.pool(frame)?;
         }
-        let end = frame.hop.size().max(frame.offsets.waits()) as isize;
         for (patch, index) in decoded.patches.iter().zip(0..) {
             let bytes = match patch.kind {
                 patch::ADDRESS | patch::SHIFT => 8,
@@ -221,10 +237,11 @@ impl Checker<'_> {
             };
             let is_early = index < frame.before.early();
             let at = isize::from(patch.at) + isize::from(is_early) * frame.offsets.waits() as isize;
-            require(
-                (0..=end - bytes as isize).contains(&at),
-                "a patch writes outside its step",
-            )?;
+            let is_inside = match usize::try_from(at) {
+                Ok(at) if is_early => self.is_in_arguments(at..at + bytes, frame.offsets.waits()),
+                at => at.is_ok_and(|at| at + bytes <= frame.hop.size() as usize),
+            };
+            require(is_inside, "a patch writes outside its steps")?;
         }
         for trace in &decoded.traces {
             self.in_bank(trace.marks, (trace.mask + 1) * size_of::<Mark>() as u64, 8)?;
@@ -272,6 +289,22 @@ impl Checker<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether `bytes` are among the arguments of this step, or of a later one that starts before `end`. Both count
+    /// from this step.
+    fn is_in_arguments(&self, bytes: Range<usize>, end: u32) -> bool {
+        let mut start = 0;
+        while let Some(Step { frame, .. }) = self.program.read(self.at + start) {
+            if bytes.end <= start + frame.offsets.sends() as usize {
+                return start + size_of::<Step>() <= bytes.start;
+            }
+            start += frame.hop.size() as usize;
+            if frame.hop.size() == 0 || start >= end as usize {
+                break;
+            }
+        }
+        false
     }
 
     /// Checks the step's part of the bitmap of [`Header::staged`], and the padding for an excerpt.
@@ -502,6 +535,7 @@ mod tests {
         let damages = [
             ("no step starts", any, header, offset_of!(Step, head.place), 16),
             ("action is unknown", any, header, offset_of!(Step, head.action), 1),
+            ("a gate cannot", any, header, offset_of!(Step, frame.before), flag::GATED),
             ("do not fill", waits, header, offset_of!(Step, frame.hop), 16),
             ("patch writes outside", any, before, 0, 1 << 26),
             ("no known kind", any, before, 0, 100),
@@ -538,7 +572,7 @@ mod tests {
                     offsets.sends() - size_of::<(Pool, Tiles)>() as u32,
                 ][part] as usize
                 + field;
-            let word = program.read::<u32>(at).unwrap() + more;
+            let word = program.read::<u32>(at).unwrap().wrapping_add(more);
             program.image[at..][..4].copy_from_slice(&word.to_le_bytes());
             let found = validate(&program, &target).expect_err(problem);
             assert!(found.contains(problem), "`{found}` lacks `{problem}`");
@@ -558,6 +592,20 @@ mod tests {
         program.image[offset_of!(Header, staged)..][..8].copy_from_slice(&end.to_le_bytes());
         let found = validate(&program, &target).unwrap_err();
         assert!(found.ends_with("addresses is outside the image"), "{found}");
+    }
+
+    #[test]
+    fn a_hop_cannot_skip_the_next_steps_patches() {
+        let (mut program, target) = plan();
+        let first = program.steps[0][0] as usize;
+        let size = program.read::<Step>(first).unwrap().frame.hop.size() as usize;
+        program.image[first + offset_of!(Step, frame.hop)..][..4]
+            .copy_from_slice(&Hop::new(size, Hop::SAME).0.to_le_bytes());
+        let at = first + size + offset_of!(Step, frame.before);
+        let word = program.read::<u32>(at).unwrap() + (16 << 18);
+        program.image[at..][..4].copy_from_slice(&word.to_le_bytes());
+        let found = validate(&program, &target).unwrap_err();
+        assert!(found.contains("skips patches"), "{found}");
     }
 
     #[test]

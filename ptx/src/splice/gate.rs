@@ -53,7 +53,9 @@ impl Kernel {
             None if line.mnemonic() == "ld" => line.has("param") && line.words().any(is_parameter),
             None => {
                 let is_clock = |word: &str| CLOCKS.iter().any(|clock| word.starts_with(clock));
-                let is_listed = HARMLESS.split(' ').any(|name| name == line.mnemonic());
+                // A carry is not to be kept across the gate.
+                let is_listed =
+                    HARMLESS.split(' ').any(|name| name == line.mnemonic()) && !line.has("cc");
                 line.declares(&["reg", "local"]) || is_listed && !line.words().any(is_clock)
             }
         };
@@ -90,9 +92,10 @@ $unused: ld.param.u64 %rd, [out]; mov.u32 %r, %tid.x; setp.eq.u32 %p, %r, 0;\n{b
             ),
             ("mov.u64 %rd, %globaltimer;", "mov.u64"),
             ("@%p bra $end; $end:", "bra"),
-            ("$top: add.u32 %r, %r, 1; @%p bra $top;", "$top:"),
+            ("$top: add.u32 %r, %r, 1; @%p bra $top;", "$K$top:"),
             ("{ .reg .b32 %own; mov.u32 %own, 1; }", "{"),
             ("bar.sync 0;", "bar.sync"),
+            ("add.cc.u32 %r, %r, 1; addc.u32 %r, %r, 0;", "add.cc.u32"),
         ] {
             assert_eq!(first_to_wait(body), first, "{body}");
         }

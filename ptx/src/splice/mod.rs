@@ -33,6 +33,7 @@ use std::fmt::Write;
 /// The comment that marks where kernels go. It names the step's address, the offset of its arguments, the offset in shared
 /// memory of the flag of a failure, the tile, the thread, and the operands of the [`gate`].
 const HOOK: &str = "// perennial.kernels ";
+const NO_PLACE: &str = "its resident kernel has no place for other kernels";
 
 const WARP_BARRIER: &str = "bar.warp.sync";
 
@@ -88,69 +89,26 @@ fn dispatch(frames: &[String], first: usize) -> String {
     }
 }
 
-/// `module`, whose blocks have `threads`, with `kernels` in its resident kernel and no other entry.
-/// A [`Header`] numbers them in this order.
-pub fn resident(module: &str, threads: u32, kernels: &[&Kernel]) -> Result<String, String> {
-    let items = whole_items(module)?;
-    let entry = items.iter().find(|item| {
-        item.kernel()
-            .is_some_and(|(name, body)| name == RESIDENT && body.contains(HOOK))
-    });
-    let entry = entry
-        .filter(|_| module.contains(FAILED))
-        .ok_or("its resident kernel has no place for other kernels")?;
-    let (mut text, mut frames) = (preamble(&items, kernels, Home::Resident), Vec::new());
-    for (number, kernel) in kernels.iter().enumerate() {
-        let rewriter = Rewriter {
-            kernel,
-            home: Home::Resident,
-            prefix: format!("kernel{number}_"),
-            arguments: (".shared", "%v$step".into()),
-        };
-        let rewritten = rewriter.rewrite();
-        text += &rewritten.definitions;
-        frames.push(rewriter.frame(&rewritten, threads));
-    }
-    let (header, choice) = (frame::header(".shared", "%v$step"), dispatch(&frames, 0));
-    let body = entry.body.unwrap_or("");
-    let (mut must_gather, has_one_warp_barrier) = (false, body.matches(WARP_BARRIER).count() == 1);
-    _ = write!(text, "{}{{", entry.head.0);
-    for statement in statements(body) {
-        let operands = statement
-            .opcode()
-            .strip_prefix(HOOK)
-            .map(|rest| Vec::from_iter(words(rest)));
-        let Some(
-            [
-                step,
-                arguments,
-                damaged,
-                tile,
-                thread,
-                counter,
-                target,
-                tries,
-            ],
-        ) = operands.as_deref()
-        else {
-            // The assembler cannot see that warps leave a kernel whole, and would guard every barrier of the
-            // worker. An aligned barrier gathers them, and all threads come straight to the one that ends the tile.
-            // They do so too after the worker's warp barrier, which it trusts only while there is no other.
-            let opcode = statement.opcode();
-            text += &match opcode.strip_prefix("barrier.").filter(|_| must_gather) {
-                Some(rest) => rename(statement.0, opcode, &format!("bar.{rest}")),
-                None => statement.0.into(),
-            };
-            must_gather &= statement.label().is_none()
-                && !matches!(statement.mnemonic(), "barrier" | "bra" | "brx");
-            must_gather |= has_one_warp_barrier && opcode == WARP_BARRIER;
-            continue;
-        };
-        must_gather = true;
-        // The shuffle changes nothing, but shows the assembler that a warp takes its branches as one.
-        _ = write!(
-            text,
-            "\n{{\n.reg .pred %v$later, %v$idle, %v$again;
+/// What takes the place of the [`HOOK`] that has these `operands`. It sets the registers that all frames use, and
+/// goes on to the `choice` among them.
+fn hook(operands: &[&str], choice: &str) -> Result<String, String> {
+    let &[
+        step,
+        arguments,
+        damaged,
+        tile,
+        thread,
+        counter,
+        target,
+        tries,
+    ] = operands
+    else {
+        return Err(NO_PLACE.into());
+    };
+    let header = frame::header(".shared", "%v$step");
+    // The shuffle changes nothing, but shows the assembler that a warp takes its branches as one.
+    Ok(format!(
+        "\n{{\n.reg .pred %v$later, %v$idle, %v$again;
 .reg .b32 %v$step, %v$damaged, %v$tile, %v$thread, %v$warp, %v$target, %v$tries, %v$refused;
 .reg .b64 %v$counter;
 cvta.to.shared.u64 %v$counter, {step};
@@ -170,7 +128,55 @@ mov.u32 %v$refused, 0;
 mov.u64 {counter}, 0;
 mov.u32 {target}, 0;
 mov.u32 {tries}, %v$refused;\n}}"
-        );
+    ))
+}
+
+/// `module`, whose blocks have `threads`, with `kernels` in its resident kernel and no other entry.
+/// A [`Header`] numbers them in this order.
+pub fn resident(module: &str, threads: u32, kernels: &[&Kernel]) -> Result<String, String> {
+    let items = whole_items(module)?;
+    let entry = items.iter().find(|item| {
+        item.kernel()
+            .is_some_and(|(name, body)| name == RESIDENT && body.contains(HOOK))
+    });
+    let entry = entry.filter(|_| module.contains(FAILED)).ok_or(NO_PLACE)?;
+    let (mut text, mut frames) = (preamble(&items, kernels, Home::Resident), Vec::new());
+    for (number, kernel) in kernels.iter().enumerate() {
+        let rewriter = Rewriter {
+            kernel,
+            home: Home::Resident,
+            prefix: format!("kernel{number}_"),
+            arguments: (".shared", "%v$step".into()),
+        };
+        let rewritten = rewriter.rewrite();
+        text += &rewritten.definitions;
+        frames.push(rewriter.frame(&rewritten, threads));
+    }
+    let choice = dispatch(&frames, 0);
+    let body = entry.body.unwrap_or("");
+    let (mut must_gather, has_one_warp_barrier) = (false, body.matches(WARP_BARRIER).count() == 1);
+    _ = write!(text, "{}{{", entry.head.0);
+    for statement in statements(body) {
+        let operands = statement
+            .opcode()
+            .strip_prefix(HOOK)
+            .map(|rest| Vec::from_iter(words(rest)));
+        let Some(operands) = operands else {
+            // The assembler cannot see that warps leave a kernel whole, and would guard every barrier of the
+            // worker. An aligned barrier gathers them, and all threads come straight to the one that ends the tile.
+            // They do so too after the worker's warp barrier, which it trusts only while there is no other.
+            let opcode = statement.opcode();
+            text += &match opcode.strip_prefix("barrier.").filter(|_| must_gather) {
+                Some(rest) => rename(statement.0, opcode, &format!("bar.{rest}")),
+                None => statement.0.into(),
+            };
+            must_gather &= statement.label().is_none()
+                && !matches!(statement.mnemonic(), "barrier" | "bra" | "brx");
+            must_gather |= has_one_warp_barrier && opcode == WARP_BARRIER;
+            continue;
+        };
+        must_gather = true;
+        text += &hook(&operands, &choice)?;
     }
     Ok(text + "}\n")
 }

@@ -16,7 +16,7 @@ pub(super) fn are_short(transfers: &[Transfer]) -> bool {
 
 /// Whether a spliced kernel's step can be [`GATED`](flag::GATED), given what comes `before` it.
 #[inline]
-pub(super) fn suits_gate(before: Before) -> bool {
+pub(crate) fn suits_gate(before: Before) -> bool {
     let (waits, early) = (before.waits(), before.early() as usize);
     (1..=Wait::AT_ONCE).contains(&waits)
         && before.0 & !flag::SYNC == Before::new(waits as usize, 0, early).0

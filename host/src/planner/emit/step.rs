@@ -166,8 +166,8 @@ impl Emitter<'_> {
         if room.is_some() {
             before = Before::default();
         }
-        let others = if early == 0 { 0 } else { room.unwrap_or(0) };
-        let (start, is_short) = self.header(act, before, after, offsets, size + others);
+        let shared = if early == 0 { 0 } else { room.unwrap_or(0) };
+        let (start, may_skip) = self.header(act, before, after, offsets, size + shared);
 
         let operands = &mut self.operands;
         operands
@@ -193,11 +193,12 @@ impl Emitter<'_> {
                 self.image.extend_from_slice(list);
             }
         }
-        self.image.resize(self.image.len() + others, 0);
+        self.image.resize(self.image.len() + shared, 0);
         if room.is_none() {
             self.run.end();
         }
-        if room.is_some() || is_plain && !is_short {
+        // A step that a short way leads to cannot begin a run, as that way would skip its patches.
+        if room.is_some() || is_plain && !may_skip {
             self.run.add(&mut self.image, start, &operands.early);
         }
         operands.clear();
@@ -220,8 +221,8 @@ impl Emitter<'_> {
         Ok(start)
     }
 
-    /// Begins a step of `size` bytes, and joins the step before to it. Gives its offset, and whether that
-    /// step is chained to it, or sends.
+    /// Begins a step of `size` bytes, and joins the step before to it. Gives its offset, and whether a short
+    /// way may lead to it.
     fn header(
         &mut self,
         act: Act,
@@ -230,13 +231,13 @@ impl Emitter<'_> {
         offsets: Offsets,
         size: usize,
     ) -> (usize, bool) {
-        let (start, mut is_short) = (self.image.len(), false);
+        let (start, mut may_skip) = (self.image.len(), false);
         if act.action >= action::NONE {
             before.0 |= flag::OWN;
         }
         if let Some((at, last)) = self.last.take() {
             let frame = chain::join(last, act.action, &mut before, &self.operands.receives);
-            is_short = frame.hop.0 != last.0.frame.hop.0 || before.0 & flag::SYNC != 0;
+            may_skip = frame.hop.0 != last.0.frame.hop.0 || before.0 & flag::SYNC != 0;
             if !self.is_unchained {
                 self.is_chained |= bytes_of(&frame) != bytes_of(&last.0.frame);
                 // A run may have changed the rest of the frame since.
@@ -273,7 +274,7 @@ impl Emitter<'_> {
         self.steps.push([start as u32, self.node]);
         let sends = chain::are_short(&self.operands.sends[..after.sends() as usize]);
         self.last = (after.0 & flag::LAST == 0).then_some((start, (step, sends)));
-        (start, is_short)
+        (start, may_skip)
     }
 
     fn put<T: Pod>(&mut self, value: T) {
