@@ -66,6 +66,21 @@ pub struct Step {
     pub frame: Frame,
 }
 
+impl Step {
+    /// The one at the offset `at` of an `image`.
+    #[inline]
+    #[must_use]
+    pub fn read(image: &[u8], at: usize) -> Self {
+        bytemuck::pod_read_unaligned(&image[at..][..size_of::<Self>()])
+    }
+
+    /// Puts it at the offset `at` of an `image`.
+    #[inline]
+    pub fn write(self, image: &mut [u8], at: usize) {
+        image[at..][..size_of::<Self>()].copy_from_slice(bytemuck::bytes_of(&self));
+    }
+}
+
 /// The half of a [`Step`] that is read as its action begins.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C, align(16))]
@@ -131,6 +146,15 @@ packed! {
         receives: 8 + 8,
         /// Patches that depend on neither the wait nor each other, and so are applied before the wait.
         early: 16 + 8,
+    }
+}
+
+impl Before {
+    /// Whether nothing but any early patches precedes the action.
+    #[inline]
+    #[must_use]
+    pub const fn has_only_early(self) -> bool {
+        self.0 == Self::new(0, 0, self.early() as usize).0
     }
 }
 

@@ -3,6 +3,8 @@
 
 pub mod float;
 
+#[cfg(not(loom))]
+use super::Gate;
 use super::Word;
 use core::cell::Cell;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -10,7 +12,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 #[cfg(loom)]
 use super::model::{atomic, fence, thread_local};
 #[cfg(loom)]
-pub use super::model::{now, relax, reset_backoff, ticks};
+pub use super::model::{now, relax, reset_backoff, splice_point, ticks};
 #[cfg(not(loom))]
 use core::sync::atomic::fence;
 #[cfg(not(loom))]
@@ -80,14 +82,9 @@ pub fn sync_threads_count(predicate: bool) -> u32 {
 }
 
 /// Only a GPU has kernels spliced in.
+#[cfg(not(loom))]
 #[inline(always)]
-pub fn splice_point<const A: usize, const D: usize>(
-    _: *const u8,
-    _: u32,
-    _: u32,
-    _: &mut super::Gate,
-) {
-}
+pub fn splice_point<const A: usize, const D: usize>(_: *const u8, _: u32, _: u32, _: &mut Gate) {}
 
 #[inline]
 pub fn sync_warp() {}

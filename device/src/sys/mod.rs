@@ -11,6 +11,7 @@
 
 #[cfg(not(target_os = "cuda"))]
 mod cpu;
+mod gate;
 #[cfg(loom)]
 pub mod model;
 #[cfg(target_os = "cuda")]
@@ -19,27 +20,13 @@ mod word;
 
 #[cfg(not(target_os = "cuda"))]
 pub use cpu::*;
+pub use gate::Gate;
 #[cfg(target_os = "cuda")]
 pub use ptx::*;
 pub use word::Word;
 
 /// Warps in a block.
 pub const WARPS: u32 = THREADS / WARP;
-
-/// A wait for counters that a spliced kernel makes itself, as late as it can. The default is no wait.
-#[derive(Clone, Copy, Default)]
-#[cfg_attr(
-    not(target_os = "cuda"),
-    allow(dead_code, reason = "only a GPU has kernels")
-)]
-pub struct Gate {
-    /// The address of the counter that this thread polls, or zero, and the count that it waits for.
-    pub counter: u64,
-    pub target: u32,
-    /// The most polls, which is the same on all threads. With none, there is no barrier either.
-    /// Afterwards it is zero, unless the block was turned back.
-    pub tries: u32,
-}
 
 /// Threads in a block.
 #[inline(always)]

@@ -4,7 +4,7 @@
 //! stores have cleared a bank. It also lets a spin sleep until a word that it read has changed, without the
 //! ordering that a real wake-up would add. If all threads sleep, the model is stuck.
 
-use super::Word;
+use super::{Gate, Word};
 use core::cell::{Cell, RefCell};
 use core::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
 use loom::sync::atomic::AtomicU64;
@@ -359,3 +359,17 @@ pub fn relax() {
 }
 
 pub fn reset_backoff() {}
+
+/// What stands for a spliced kernel, and is the argument of its step.
+pub type Kernel<'a> = &'a dyn Fn(&mut Gate);
+
+pub fn splice_point<const ARGUMENTS: usize, const DAMAGED: usize>(
+    step: *const u8,
+    _: u32,
+    _: u32,
+    gate: &mut Gate,
+) {
+    // SAFETY: the models' `Act::kernel` put it there, and the plan borrows it.
+    let kernel = unsafe { step.add(ARGUMENTS).cast::<Kernel<'_>>().read() };
+    kernel(gate);
+}

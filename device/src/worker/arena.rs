@@ -1,8 +1,8 @@
 //! The layout of a resident block's shared memory, its *arena*, and the ways to reach it.
 //!
 //! The threads of a block share its arena through plain loads and stores, which barrier 0 orders. Spliced
-//! kernels use that only at their gates, and else the other fifteen. No model checks this table, so each `unsafe` block names the
-//! barriers that it needs.
+//! kernels use that only at their gates, and else the other fifteen. No model checks this table, so each
+//! `unsafe` block names the barriers that it needs.
 //!
 //! | Part of the arena | Written by | Read |
 //! |---|---|---|

@@ -37,7 +37,8 @@ unsafe fn fill_in(base: *mut u8, patch: Patch, word: u32) {
     }
 }
 
-/// Applies the step's early patches, which may take in those of the next few, with a warp for each. The caller has to pass a barrier before the action.
+/// Applies the step's early patches, which may take in those of the next few, with a warp for each. The
+/// caller has to pass a barrier before the action.
 #[inline(always)]
 pub(super) fn apply_early(step: StepRef, before: Before, lists: u32, thread: u32) {
     // The last warps begin, as the first ones have the most to wait for.

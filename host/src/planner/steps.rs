@@ -3,9 +3,7 @@
 use super::Program;
 use bytemuck::Pod;
 use perennial_shared::STEP_BYTES;
-use perennial_shared::program::{
-    Before, ENTRY_BYTES, Patch, Signal, Step, Trace, Transfer, Wait, flag,
-};
+use perennial_shared::program::{ENTRY_BYTES, Patch, Signal, Step, Trace, Transfer, Wait, flag};
 
 /// A step, with its lists.
 pub(crate) struct Decoded {
@@ -41,8 +39,7 @@ impl Program {
             u32::from(after.0 & flag::TRACED != 0),
         );
         // One with nothing but early patches may share its list with others.
-        let is_in_run =
-            before.early() != 0 && before.0 == Before::new(0, 0, before.early() as usize).0;
+        let is_in_run = before.early() != 0 && before.has_only_early();
         let late = match is_in_run {
             true => 0,
             false => ((size as u32).checked_sub(offsets.waits())? / ENTRY_BYTES as u32)
@@ -58,10 +55,13 @@ impl Program {
             patches: self.list(at, before.early() + late)?,
             traces: self.list(at, traces)?,
         };
-        let is_whole = offsets.sends() as usize >= size_of::<Step>()
-            && (late != 0) == (before.0 & flag::LATE != 0)
-            && (*after_at == start + offsets.waits() as usize || is_in_run && after.0 == 0)
-            && (*at == start + size || is_in_run && *at <= start + STEP_BYTES);
+        let is_filled = match is_in_run && offsets.waits() as usize >= size {
+            true => *after_at <= start + size && after.0 == 0 && *at <= start + STEP_BYTES,
+            false => *after_at == start + offsets.waits() as usize && *at == start + size,
+        };
+        let is_whole = is_filled
+            && offsets.sends() as usize >= size_of::<Step>()
+            && (late != 0) == (before.0 & flag::LATE != 0);
         (is_whole && size <= STEP_BYTES && size.is_multiple_of(ENTRY_BYTES)).then_some(decoded)
     }
 }

@@ -4,6 +4,7 @@ use super::Memory;
 use super::chain;
 use crate::abi::{Arguments, Task, Tasks, Visitor};
 use crate::protocol::ring::Doorbell;
+use crate::sys::model::Kernel;
 use crate::task::Block;
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice};
 use core::marker::PhantomData;
@@ -27,11 +28,18 @@ pub type Body<'a> = &'a dyn Fn(&Block, &Arguments);
 /// The module whose one task calls the closure that is its argument.
 pub struct Closures;
 
-// SAFETY: every index is that task.
+/// The action of its spliced kernels.
+const SPLICED: u32 = 1;
+
+// SAFETY: every other index is that task.
 unsafe impl Tasks for Closures {
-    unsafe fn visit(_: u32, visitor: &mut impl Visitor) {
-        // SAFETY: there is no other.
-        unsafe { visitor.visit::<Self>() }
+    unsafe fn visit(index: u32, visitor: &mut impl Visitor) {
+        match index {
+            // SAFETY: only `Act::kernel` gives this action.
+            SPLICED => unsafe { visitor.visit_spliced() },
+            // SAFETY: there is no other task.
+            _ => unsafe { visitor.visit::<Self>() },
+        }
     }
 }
 
@@ -90,6 +98,12 @@ impl<'a> Act<'a> {
         // SAFETY: a reference to a closure is two words.
         let words = unsafe { core::mem::transmute::<Body<'a>, [u64; 2]>(body) };
         Self::new(0, words).tiles(1)
+    }
+
+    pub fn kernel(kernel: Kernel<'a>) -> Self {
+        // SAFETY: a reference to a closure is two words.
+        let words = unsafe { core::mem::transmute::<Kernel<'a>, [u64; 2]>(kernel) };
+        Self::new(SPLICED, words).tiles(1)
     }
 
     /// Item `index` of the `items` that share `pool`. It runs the children if it has a `body`.
@@ -222,18 +236,19 @@ impl<'a> Image<'a> {
         for (index, act) in acts.iter().enumerate() {
             let start = self.bytes.len();
             self.bytes.extend(act.bytes(start, index + 1 == acts.len()));
-            let mut step: Step =
-                bytemuck::pod_read_unaligned(&self.bytes[start..][..size_of::<Step>()]);
+            let mut step = Step::read(&self.bytes, start);
             if let Some((at, mut last)) = last {
                 let (sent, before) = (
                     chain::are_short(&acts[index - 1].sends),
                     &mut step.frame.before,
                 );
                 last.frame = chain::join((last, sent), act.action, before, &act.receives);
-                for (at, step) in [(at, last), (start, step)] {
-                    self.bytes[at..][..size_of::<Step>()].copy_from_slice(bytes_of(&step));
-                }
+                last.write(&mut self.bytes, at);
             }
+            if act.action == SPLICED && chain::suits_gate(step.frame.before) {
+                step.frame.before.0 |= flag::GATED;
+            }
+            step.write(&mut self.bytes, start);
             last = Some((start, step));
         }
         self
@@ -315,9 +330,7 @@ impl<'a> Image<'a> {
 
     /// How many steps of the last item have this flag after them.
     pub fn count(&self, flag: u32) -> usize {
-        let step = |at: usize| {
-            bytemuck::pod_read_unaligned::<Step>(&self.bytes[at..][..size_of::<Step>()])
-        };
+        let step = |at: usize| Step::read(&self.bytes, at);
         let first = self.queues.iter().flatten().max().map(|&at| at as usize);
         let next = |&at: &usize| {
             Some(at + step(at).frame.hop.size() as usize).filter(|&at| at < self.bytes.len())

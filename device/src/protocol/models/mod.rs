@@ -7,6 +7,7 @@ mod broadcasts;
 #[path = "../../../../host/src/planner/emit/chain.rs"]
 mod chain;
 mod edges;
+mod gates;
 mod image;
 mod moves;
 mod parcels;

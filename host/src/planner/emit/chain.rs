@@ -2,7 +2,7 @@
 //!
 //! The device's loom models compile this file too, so it imports nothing from this crate.
 
-use bytemuck::{bytes_of, pod_read_unaligned};
+use bytemuck::pod_read_unaligned;
 use perennial_shared::program::{
     After, Before, ENTRY_BYTES, Frame, Hop, Step, Transfer, Wait, action, flag,
 };
@@ -16,10 +16,9 @@ pub(super) fn are_short(transfers: &[Transfer]) -> bool {
 
 /// Whether a spliced kernel's step can be [`GATED`](flag::GATED), given what comes `before` it.
 #[inline]
-pub(crate) fn suits_gate(before: Before) -> bool {
-    let (waits, early) = (before.waits(), before.early() as usize);
-    (1..=Wait::AT_ONCE).contains(&waits)
-        && before.0 & !flag::SYNC == Before::new(waits as usize, 0, early).0
+pub(super) fn suits_gate(before: Before) -> bool {
+    let rest = Before((before.0 - before.waits()) & !flag::SYNC);
+    (1..=Wait::AT_ONCE).contains(&before.waits()) && rest.has_only_early()
 }
 
 /// Chooses the cheapest way from the step `last`, whose sends may be [short](are_short), to the next, and gives the frame of
@@ -80,8 +79,7 @@ pub(super) fn join(
 /// Makes the way from the step at offset `last` of `image` direct, if it can be: through the `NEXT` that
 /// follows it, to the step at `top`.
 pub(super) fn join_round(image: &mut [u8], last: usize, top: usize) {
-    let step = |at: usize| pod_read_unaligned::<Step>(&image[at..][..size_of::<Step>()]);
-    let (Step { head, mut frame }, first) = (step(last), step(top));
+    let (Step { head, mut frame }, first) = (Step::read(image, last), Step::read(image, top));
     let receives = first.frame.before.receives() as usize;
     let received = image[top + first.frame.offsets.waits() as usize..].chunks(ENTRY_BYTES);
     let received = std::vec::Vec::from_iter(received.take(receives).map(pod_read_unaligned));
@@ -96,7 +94,7 @@ pub(super) fn join_round(image: &mut [u8], last: usize, top: usize) {
     {
         frame.after.0 |= flag::DIRECT | flag::ROUND;
     }
-    image[last..][..size_of::<Step>()].copy_from_slice(bytes_of(&Step { head, frame }));
+    Step { head, frame }.write(image, last);
 }
 
 #[cfg(test)]

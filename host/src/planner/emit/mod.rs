@@ -18,7 +18,6 @@ use super::routes::{BodyRoutes, Routes};
 use super::strands::Strands;
 use crate::{Result, limits};
 use bytemuck::{Zeroable, bytes_of, cast_slice};
-pub(super) use chain::suits_gate;
 use operands::Operands;
 use perennial_shared::program::{Header, QueueEntry};
 use perennial_shared::{EXCERPT_BYTES, STEP_BYTES};

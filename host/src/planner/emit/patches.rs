@@ -4,7 +4,7 @@
 //! step lists all its patches, latest first, and each earlier step points to the front of that list. So wherever
 //! the long way enters a run, it patches the rest, all of which is then in the excerpt.
 
-use bytemuck::{bytes_of, pod_read_unaligned};
+use bytemuck::bytes_of;
 use perennial_shared::STEP_BYTES;
 use perennial_shared::program::{Before, ENTRY_BYTES, Offsets, Patch, Step};
 
@@ -31,13 +31,11 @@ impl Run {
     /// Takes in the step at `start`, which has nothing to wait for, and these `early` patches. The `image` ends
     /// with those, and with [room](Self::room) for the others if there are any.
     pub fn add(&mut self, image: &mut [u8], start: usize, early: &[Patch]) {
-        let read =
-            |image: &[u8], at: usize| pod_read_unaligned::<Step>(&image[at..][..size_of::<Step>()]);
         self.steps.push((start, self.patches.len()));
         if early.is_empty() {
             return;
         }
-        let list = start + read(image, start).frame.offsets.waits() as usize;
+        let list = start + Step::read(image, start).frame.offsets.waits() as usize;
         let target = |patch: &Patch| (list.wrapping_add_signed(patch.at.into()), *patch);
         self.patches.extend(early.iter().map(target));
         let entries = image[list..].chunks_exact_mut(ENTRY_BYTES);
@@ -46,11 +44,11 @@ impl Run {
             entry.copy_from_slice(bytes_of(&Patch { at, ..patch }));
         }
         for &(at, earlier) in &self.steps {
-            let mut step = read(image, at);
+            let mut step = Step::read(image, at);
             let frame = &mut step.frame;
             frame.before = Before::new(0, 0, self.patches.len() - earlier);
             frame.offsets = Offsets::new(frame.offsets.sends() as usize, list - at);
-            image[at..][..size_of::<Step>()].copy_from_slice(bytes_of(&step));
+            step.write(image, at);
         }
     }
 }

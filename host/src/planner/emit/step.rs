@@ -15,7 +15,6 @@ use perennial_shared::program::{
     After, Before, ENTRY_BYTES, Frame, Head, Hop, Offsets, Signal, Step, Tiles, Trace, Wait,
     action, flag,
 };
-use std::mem::offset_of;
 
 /// Entries that fit a step with no arguments.
 const BARE_ENTRIES: usize = (STEP_BYTES - size_of::<Step>()) / ENTRY_BYTES;
@@ -159,7 +158,7 @@ impl Emitter<'_> {
         let offsets = Offsets::new(lists, first_wait);
         let size = lists + (fixed + waits + signals.len()) * ENTRY_BYTES;
         // A task with nothing but early patches may go on a run, whose other steps then make those.
-        let is_plain = act.action < action::NONE && before.0 == Before::new(0, 0, early).0;
+        let is_plain = act.action < action::NONE && before.has_only_early();
         let follows = (self.last).is_some_and(|(_, (last, _))| last.frame.after.0 == 0);
         let room = self.run.room(self.image.len() + size);
         let room = room.filter(|_| is_plain && follows && !self.is_unchained);
@@ -241,12 +240,9 @@ impl Emitter<'_> {
             if !self.is_unchained {
                 self.is_chained |= bytes_of(&frame) != bytes_of(&last.0.frame);
                 // A run may have changed the rest of the frame since.
-                for (field, word) in [
-                    (offset_of!(Step, frame.after), frame.after.0),
-                    (offset_of!(Step, frame.hop), frame.hop.0),
-                ] {
-                    self.image[at + field..][..4].copy_from_slice(bytes_of(&word));
-                }
+                let mut step = Step::read(&self.image, at);
+                (step.frame.after, step.frame.hop) = (frame.after, frame.hop);
+                step.write(&mut self.image, at);
             }
         }
         if act.is_kernel && !self.is_unchained && chain::suits_gate(before) {

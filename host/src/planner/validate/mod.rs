@@ -2,13 +2,12 @@
 //!
 //! It reads only the bytes, so it shares no mistake with the passes that wrote them.
 
-use super::emit::suits_gate;
 use super::steps::Decoded;
 use super::{Program, Target};
 use perennial_shared::block::status;
 use perennial_shared::program::{
     BANK_PARAMETERS, Before, Control, Frame, Header, Hop, Mark, Piece, Pieces, Signal, Step, Tiles,
-    Transfer, action, flag, patch,
+    Transfer, Wait, action, flag, patch,
 };
 use perennial_shared::view::Pool;
 use perennial_shared::{DEPTH, EXCERPT_BYTES, STAGE_BYTES};
@@ -188,21 +187,12 @@ impl Checker<'_> {
             action::NONE..=action::FETCH
         };
         require(actions.contains(&head.action), "the action is unknown")?;
-        let ungated = Before(frame.before.0 & !flag::GATED);
-        require(
-            ungated.0 == frame.before.0 || head.action == tasks && suits_gate(ungated),
-            "a gate cannot make the step's wait",
-        )?;
-        let next = self
-            .program
-            .read::<Step>(self.at + frame.hop.size() as usize);
-        if let Some(next) = next.filter(|_| frame.hop.chain() != Hop::UNCHAINED as u32) {
-            let (early, list) = (next.frame.before.early(), next.frame.offsets.waits());
-            let is_shared = frame.offsets.waits() == frame.hop.size() + list;
-            require(
-                early == 0 || is_shared && early <= frame.before.early(),
-                "a hop skips patches",
-            )?;
+        if frame.before.0 & flag::GATED != 0 {
+            let suits = head.action == tasks && is_for_gate(frame.before);
+            require(suits, "a gate cannot make the step's wait")?;
+        }
+        if frame.hop.chain() != Hop::UNCHAINED as u32 {
+            self.hop(frame)?;
         }
         if frame.after.0 & flag::FEW != 0 {
             // The task's own code makes these sends, and looks for them right after its arguments.
@@ -223,26 +213,7 @@ impl Checker<'_> {
         if frame.before.0 & flag::CHILDREN != 0 {
             self.pool(frame)?;
         }
-        for (patch, index) in decoded.patches.iter().zip(0..) {
-            let bytes = match patch.kind {
-                patch::ADDRESS | patch::SHIFT => 8,
-                patch::IN_BANK => self.in_bank(patch.large, 0, 4).map(|_| 8)?,
-                patch::BOUND => self.in_bank(patch.small.into(), 8, 8).map(|_| 8)?,
-                patch::SCALAR => self
-                    .in_bank(patch.small.into(), 4 * u64::from(patch.size), 4)?
-                    .count(),
-                patch::LOAD | patch::ITERATION => 0,
-                patch::VALUE => 4,
-                _ => return Err("a patch is of no known kind"),
-            };
-            let is_early = index < frame.before.early();
-            let at = isize::from(patch.at) + isize::from(is_early) * frame.offsets.waits() as isize;
-            let is_inside = match usize::try_from(at) {
-                Ok(at) if is_early => self.is_in_arguments(at..at + bytes, frame.offsets.waits()),
-                at => at.is_ok_and(|at| at + bytes <= frame.hop.size() as usize),
-            };
-            require(is_inside, "a patch writes outside its steps")?;
-        }
+        self.patches(decoded)?;
         for trace in &decoded.traces {
             self.in_bank(trace.marks, (trace.mask + 1) * size_of::<Mark>() as u64, 8)?;
         }
@@ -287,6 +258,40 @@ impl Checker<'_> {
                     self.events[item].push(Event::Tell(offset));
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Checks that this step makes the early patches of the next, as a chained hop does not.
+    fn hop(&self, frame: Frame) -> Checked {
+        let next = (self.program).read::<Step>(self.at + frame.hop.size() as usize);
+        let next = next.ok_or("a hop leads out of the image")?.frame;
+        let is_shared = frame.offsets.waits() == frame.hop.size() + next.offsets.waits();
+        let made = if is_shared { frame.before.early() } else { 0 };
+        require(next.before.early() <= made, "a hop skips patches")
+    }
+
+    fn patches(&self, decoded: &Decoded) -> Checked {
+        let frame = decoded.step.frame;
+        for (patch, index) in decoded.patches.iter().zip(0..) {
+            let bytes = match patch.kind {
+                patch::ADDRESS | patch::SHIFT => 8,
+                patch::IN_BANK => self.in_bank(patch.large, 0, 4).map(|_| 8)?,
+                patch::BOUND => self.in_bank(patch.small.into(), 8, 8).map(|_| 8)?,
+                patch::SCALAR => self
+                    .in_bank(patch.small.into(), 4 * u64::from(patch.size), 4)?
+                    .count(),
+                patch::LOAD | patch::ITERATION => 0,
+                patch::VALUE => 4,
+                _ => return Err("a patch is of no known kind"),
+            };
+            let is_early = index < frame.before.early();
+            let at = isize::from(patch.at) + isize::from(is_early) * frame.offsets.waits() as isize;
+            let is_inside = match usize::try_from(at) {
+                Ok(at) if is_early => self.is_in_arguments(at..at + bytes, frame.offsets.waits()),
+                at => at.is_ok_and(|at| at + bytes <= frame.hop.size() as usize),
+            };
+            require(is_inside, "a patch writes outside its steps")?;
         }
         Ok(())
     }
@@ -455,177 +460,18 @@ impl Checker<'_> {
     }
 }
 
+/// Whether a gate can see to all that comes `before` a step, once its early patches are made.
+fn is_for_gate(before: Before) -> bool {
+    let flags = before.0 >> 24 << 24;
+    (1..=Wait::AT_ONCE).contains(&before.waits())
+        && before.receives() == 0
+        && flags & !flag::SYNC == flag::GATED
+}
+
 /// Whether `words` words from the byte `start` lie in `room`.
 fn is_within(start: usize, words: u32, room: &Range<usize>) -> bool {
     room.start <= start && start + 4 * words as usize <= room.end
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::data::{AnyChildren, Argument, Datum, Mode};
-    use crate::planner::{Options, compile};
-    use crate::{Binding, Call, Graph, Region, Wire};
-    use perennial_shared::program::Wait;
-    use perennial_shared::view::View;
-    use std::mem::offset_of;
-
-    /// A call that reads `from` with a halo and writes `to`, an element for each tile. It is never run.
-    fn call(from: &Region<u32>, to: &Region<u32>) -> Call {
-        let [from, to, cell] = [
-            (from.chunks(1).halo(1), Mode::Read),
-            (to.chunks(1), Mode::Write),
-            (Binding::new(1).slice(..), Mode::Read),
-        ]
-        .map(|(region, mode)| Argument::Region(region.area.access(mode)));
-        Call::exchange([
-            from,
-            to,
-            cell,
-            Argument::Scalar(Datum::Fixed([0; 12][..].into()), 4),
-        ])
-    }
-
-    /// A call that takes a pool of children, with a scalar to fill the rest of the task's arguments.
-    fn spawner() -> Call {
-        let children = Argument::Spawner(AnyChildren {
-            id: 0,
-            capacity: 2,
-            payload: 4,
-        });
-        let scalar = |bytes| Argument::Scalar(Datum::Fixed(vec![0; bytes][..].into()), 4);
-        let rest = 3 * size_of::<View>() + 12 - size_of::<Pool>();
-        Call::exchange([children, scalar(rest), scalar(0), scalar(0)])
-    }
-
-    /// A valid plan with counters, a loop, a wire, a cache and children.
-    fn plan() -> (Program, Target) {
-        let ([x, y, z], wire) = ([0; 3].map(|_| Binding::new(4)), Wire::new(4));
-        let mut graph = Graph::new();
-        graph.add(call(&x, &y));
-        graph.add(call(&y, &z));
-        graph.repeat(3, |body| {
-            body.add(call(&z, &wire));
-            body.add(call(&wire, &z));
-        });
-        graph.add(spawner()).spawns(spawner());
-        let mut target = Target::any();
-        (target.partitions[0].blocks, target.cache) = (0..4, 1 << 15..1 << 16);
-        (
-            compile(&graph, &target, &Options::default()).unwrap(),
-            target,
-        )
-    }
-
-    #[test]
-    fn each_kind_of_damage_is_found() {
-        type Has = fn(&Decoded) -> bool;
-        let (any, waits): (Has, Has) = (|_| true, |step| !step.waits.is_empty());
-        let (signals, sends): (Has, Has) = (
-            |step| !step.signals.is_empty(),
-            |step| !step.sends.is_empty(),
-        );
-        let next: Has = |step| step.step.head.action == action::NEXT;
-        let exit: Has = |step| step.step.head.action == action::EXIT;
-        let load: Has = |step| step.step.head.action == action::LOAD;
-        let spawns: Has = |step| step.step.frame.before.0 & flag::CHILDREN != 0;
-        // The problem, the first step that has something, a word of that step, and what is added to it.
-        let (header, arguments, before, after, pool) = (0, 1, 2, 3, 4);
-        #[rustfmt::skip]
-        let damages = [
-            ("no step starts", any, header, offset_of!(Step, head.place), 16),
-            ("action is unknown", any, header, offset_of!(Step, head.action), 1),
-            ("a gate cannot", any, header, offset_of!(Step, frame.before), flag::GATED),
-            ("do not fill", waits, header, offset_of!(Step, frame.hop), 16),
-            ("patch writes outside", any, before, 0, 1 << 26),
-            ("no known kind", any, before, 0, 100),
-            ("another number of signals", waits, before, offset_of!(Wait, per_epoch), 1),
-            ("iteration of no loop", waits, before, offset_of!(Wait, lag), 1),
-            ("no place in the bank", waits, before, offset_of!(Wait, counter), 1 << 20),
-            ("what none gives", signals, after, 0, 8),
-            ("waits for what", sends, after, offset_of!(Transfer, slots), 64),
-            ("outside the stage", sends, after, offset_of!(Transfer, stage), 1 << 20),
-            ("no place in the bank", sends, after, offset_of!(Transfer, stride), 1 << 20),
-            ("no step of its item", next, arguments, offset_of!(Control, target), 16),
-            ("exit has no entry", exit, arguments, offset_of!(Control, arm), 1),
-            ("outside the cache", load, arguments, 16 + offset_of!(Piece, cached), 1 << 20),
-            // `binding` is the upper half of the word that `words` begins.
-            ("no place in the bank", load, arguments, 16 + offset_of!(Piece, words), 1 << 31),
-            ("miscounted", load, arguments, offset_of!(Pieces, count), 1),
-            ("miscounted", load, arguments, offset_of!(Pieces, written), 100),
-            ("no place in the bank", spawns, pool, offset_of!(Pool, capacity), 1 << 20),
-        ];
-        for (problem, has, part, field, more) in damages {
-            let (mut program, target) = plan();
-            let mut steps = program
-                .steps
-                .iter()
-                .map(|step| (step[0] as usize, program.step(step[0] as usize).unwrap()));
-            let (start, decoded) = steps.find(|(_, step)| has(step)).expect(problem);
-            let offsets = decoded.step.frame.offsets;
-            let at = start
-                + [
-                    0,
-                    size_of::<Step>() as u32,
-                    offsets.waits(),
-                    offsets.sends(),
-                    offsets.sends() - size_of::<(Pool, Tiles)>() as u32,
-                ][part] as usize
-                + field;
-            let word = program.read::<u32>(at).unwrap().wrapping_add(more);
-            program.image[at..][..4].copy_from_slice(&word.to_le_bytes());
-            let found = validate(&program, &target).expect_err(problem);
-            assert!(found.contains(problem), "`{found}` lacks `{problem}`");
-        }
-    }
-
-    #[test]
-    fn a_damaged_bitmap_of_staged_addresses_is_found() {
-        let (mut program, target) = plan();
-        let bits = program.read::<Header>(0).unwrap().staged as usize;
-        let first = program.steps[0][0] as usize / 16;
-        program.image[bits + first / 8] |= 1 << (first % 8);
-        let found = validate(&program, &target).unwrap_err();
-        assert!(found.ends_with("is no argument"), "{found}");
-
-        let end = program.image.len() as u64 - 1;
-        program.image[offset_of!(Header, staged)..][..8].copy_from_slice(&end.to_le_bytes());
-        let found = validate(&program, &target).unwrap_err();
-        assert!(found.ends_with("addresses is outside the image"), "{found}");
-    }
-
-    #[test]
-    fn a_hop_cannot_skip_the_next_steps_patches() {
-        let (mut program, target) = plan();
-        let first = program.steps[0][0] as usize;
-        let size = program.read::<Step>(first).unwrap().frame.hop.size() as usize;
-        program.image[first + offset_of!(Step, frame.hop)..][..4]
-            .copy_from_slice(&Hop::new(size, Hop::SAME).0.to_le_bytes());
-        let at = first + size + offset_of!(Step, frame.before);
-        let word = program.read::<u32>(at).unwrap() + (16 << 18);
-        program.image[at..][..4].copy_from_slice(&word.to_le_bytes());
-        let found = validate(&program, &target).unwrap_err();
-        assert!(found.contains("skips patches"), "{found}");
-    }
-
-    #[test]
-    fn a_plan_with_several_ends_cannot_claim_one() {
-        let (mut program, target) = plan();
-        assert!(!std::mem::replace(&mut program.has_one_end, true));
-        let found = validate(&program, &target).unwrap_err();
-        assert!(found.ends_with("outlast the plan's one end"), "{found}");
-    }
-
-    #[test]
-    fn items_in_the_wrong_order_would_hang() {
-        let (mut program, target) = plan();
-        assert_eq!(validate(&program, &target), Ok(()));
-        let queue = program.read::<Header>(0).unwrap().queues[0];
-        program.image[queue.table as usize..][..4 * queue.items as usize].rotate_left(16);
-        assert!(
-            validate(&program, &target)
-                .unwrap_err()
-                .ends_with("what comes after it")
-        );
-    }
-}
+mod tests;
