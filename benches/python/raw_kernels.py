@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import bare
 import cupy
 import numpy as np
 import torch
@@ -74,6 +75,8 @@ def ways() -> Ways:
         "perennial, with chunks": planned(
             lambda array: runtime.borrow(array).chunks(THREADS)
         ),
+        "floor, with a join": bare.floor((x, a, b, c), BLOCKS, THREADS, True),
+        "floor, with no join": bare.floor((x, a, b, c), BLOCKS, THREADS, False),
     }
     for name, way in on_arrays.items():
         c.set(np.zeros_like(wanted))

@@ -113,6 +113,9 @@ pub const fn scheduler_bytes(threads: u32) -> usize {
     (size_of::<Arena>() + threads as usize * size_of::<Position>()).next_multiple_of(128)
 }
 
+// A task may have all the shared memory that is left. So if this grew, some released programs would not load.
+const _: () = assert!(scheduler_bytes(256) <= 35_968);
+
 /// Turns an `offset` in a block's shared memory into one from the stage, which is how steps address the
 /// cache.
 #[must_use]
