@@ -55,9 +55,12 @@ impl Program {
             patches: self.list(at, before.early() + late)?,
             traces: self.list(at, traces)?,
         };
-        let is_filled = match is_in_run && offsets.waits() as usize >= size {
-            true => *after_at <= start + size && after.0 == 0 && *at <= start + STEP_BYTES,
-            false => *after_at == start + offsets.waits() as usize && *at == start + size,
+        let (list, end) = (start + offsets.waits() as usize, start + size);
+        let is_filled = match is_in_run {
+            false => *after_at == list && *at == end,
+            // The patches of the run's earlier steps follow its own.
+            true if list < end => *after_at == list && *at <= end,
+            true => *after_at <= end && after.0 == 0 && *at <= start + STEP_BYTES,
         };
         let is_whole = is_filled
             && offsets.sends() as usize >= size_of::<Step>()
