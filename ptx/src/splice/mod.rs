@@ -18,6 +18,7 @@ mod refuse;
 mod rewrite;
 mod shape;
 mod source;
+mod unset;
 mod variable;
 
 pub use header::{HEADER_BYTES, Header};

@@ -5,7 +5,7 @@
 
 use super::code::{self, Barrier, Line};
 use super::kernel::{BARRIERS, Function, Kernel};
-use super::meet;
+use super::{meet, unset};
 use crate::{tokens, words};
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -150,9 +150,12 @@ impl Rewriter<'_> {
         }
         let own = &kernel.functions[0];
         let (opening, rest) = own.lines.split_at(kernel.opening());
+        let predicated = unset::predicated(&own.lines);
+        let open =
+            |line| self.line(line, own, true, Lanes::Named) + &unset::zero(line, &predicated);
         Rewritten {
             definitions,
-            opening: self.lines(opening, own, true),
+            opening: opening.iter().map(open).collect(),
             rest: finish(&self.lines(rest, own, true), &actual),
         }
     }
