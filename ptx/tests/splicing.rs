@@ -105,6 +105,7 @@ fn the_whole_kernel_is_spliced() {
     let ptx = splice::resident(MODULE, 256, &[&kernel]).unwrap();
     assert!(ptx.starts_with(".version 8.0\n.target sm_80\n"));
     assert!(whole_items(&ptx).is_ok());
+    assert!(ptx.contains("mov.b32 %r1, 0;") && !ptx.contains("mov.b32 %r2, 0;"));
     for gone in ["%tid.y", "%nctaid", ".nc", "ld.const", "bar.sync 0", ".loc"] {
         assert!(!ptx.contains(gone), "{gone}");
     }
