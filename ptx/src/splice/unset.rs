@@ -5,6 +5,7 @@
 //! registers from all other kernels and tasks, for good.
 
 use super::code::Line;
+use super::variable::element_size;
 use std::collections::BTreeSet;
 
 /// The registers that `lines` set under a predicate.
@@ -17,12 +18,9 @@ pub(super) fn predicated(lines: &[Line]) -> BTreeSet<&str> {
 pub(super) fn zero(line: &Line, registers: &BTreeSet<&str>) -> String {
     let declaration = line.operands.join(",");
     let (kind, names) = (declaration.split_once(char::is_whitespace)).unwrap_or_default();
-    let kind = match kind {
-        _ if line.opcode != ".reg" => return String::new(),
-        ".pred" => "pred",
-        ".b16" | ".u16" | ".s16" => "b16",
-        ".b32" | ".u32" | ".s32" | ".f32" => "b32",
-        ".b64" | ".u64" | ".s64" | ".f64" => "b64",
+    let kind = match (&*line.opcode, element_size(kind)) {
+        (".reg", Some(bytes @ 2..=8)) => format!("b{}", 8 * bytes),
+        (".reg", None) if kind == ".pred" => "pred".into(),
         _ => return String::new(),
     };
     let is_declared = |register: &&&str| names.split(',').any(|name| covers(name.trim(), register));

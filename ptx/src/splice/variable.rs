@@ -87,7 +87,7 @@ fn bits(text: &str, element: &str) -> Option<u64> {
     }
 }
 
-fn element_size(word: &str) -> Option<usize> {
+pub(super) fn element_size(word: &str) -> Option<usize> {
     let bits = word.strip_prefix('.')?.strip_prefix(['b', 'u', 's', 'f'])?;
     matches!(bits, "8" | "16" | "32" | "64" | "128")
         .then(|| bits.parse::<usize>().ok())?

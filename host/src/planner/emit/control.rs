@@ -31,10 +31,7 @@ impl<'a> Emitter<'a> {
             self.operands.address(at, &cell.area);
         }
         let start = self.step(Act::own(action), ties)?;
-        let size = bytemuck::pod_read_unaligned::<Step>(&self.image[start..][..size_of::<Step>()])
-            .frame
-            .hop
-            .size();
+        let size = Step::read(&self.image, start).frame.hop.size();
         self.aim(start, offset_of!(Control, target), start as u32 + size);
         Ok(start)
     }

@@ -136,12 +136,13 @@ fn a_damaged_bitmap_of_staged_addresses_is_found() {
 fn a_hop_cannot_skip_the_next_steps_patches() {
     let (mut program, target) = plan();
     let first = program.steps[0][0] as usize;
-    let size = program.read::<Step>(first).unwrap().frame.hop.size() as usize;
-    program.image[first + offset_of!(Step, frame.hop)..][..4]
-        .copy_from_slice(&Hop::new(size, Hop::SAME).0.to_le_bytes());
-    let at = first + size + offset_of!(Step, frame.before);
-    let word = program.read::<u32>(at).unwrap() + (16 << 18);
-    program.image[at..][..4].copy_from_slice(&word.to_le_bytes());
+    let mut step = Step::read(&program.image, first);
+    let size = step.frame.hop.size() as usize;
+    step.frame.hop = Hop::new(size, Hop::SAME);
+    step.write(&mut program.image, first);
+    let mut next = Step::read(&program.image, first + size);
+    next.frame.before.0 += Before::new(0, 0, 64).0;
+    next.write(&mut program.image, first + size);
     let found = validate(&program, &target).unwrap_err();
     assert!(found.contains("skips patches"), "{found}");
 }
