@@ -14,6 +14,8 @@ pub(crate) struct Decoded {
     pub sends: Vec<Transfer>,
     pub signals: Vec<Signal>,
     pub traces: Vec<Trace>,
+    /// The offset in the image at which its lists end.
+    pub end: usize,
 }
 
 impl Program {
@@ -54,6 +56,7 @@ impl Program {
             receives: self.list(at, before.receives())?,
             patches: self.list(at, before.early() + late)?,
             traces: self.list(at, traces)?,
+            end: *at,
         };
         let (list, end) = (start + offsets.waits() as usize, start + size);
         let is_filled = match is_in_run {

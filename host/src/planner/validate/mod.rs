@@ -123,6 +123,7 @@ impl Checker<'_> {
         self.events.push(Vec::new());
         let (mut steps, mut jumps, mut scopes, mut is_last) =
             (Vec::new(), Vec::new(), Vec::new(), false);
+        let mut listed = 0;
         while !is_last {
             self.at = next;
             steps.push(next as u32);
@@ -130,8 +131,14 @@ impl Checker<'_> {
                 .program
                 .step(next)
                 .ok_or("the lists do not fill the step")?;
-            self.step(&decoded, scopes.last() == Some(&0))?;
             let Step { head, frame } = decoded.step;
+            // A list that a run shares is filled by the patches of the run's first step.
+            listed = listed.max(decoded.end);
+            require(
+                listed >= next + frame.hop.size() as usize,
+                "the lists do not fill the step",
+            )?;
+            self.step(&decoded, scopes.last() == Some(&0))?;
             (next, is_last) = (
                 next + frame.hop.size() as usize,
                 frame.after.0 & flag::LAST != 0,

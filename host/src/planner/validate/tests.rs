@@ -74,6 +74,7 @@ fn each_kind_of_damage_is_found() {
         ("action is unknown", any, header, offset_of!(Step, head.action), 1),
         ("a gate cannot", any, header, offset_of!(Step, frame.before), flag::GATED),
         ("do not fill", any, header, offset_of!(Step, frame.offsets), 16 << 16),
+        ("do not fill", any, header, offset_of!(Step, frame.hop), 16),
         ("do not fill", waits, header, offset_of!(Step, frame.hop), 16),
         ("patch writes outside", any, before, 0, 1 << 26),
         ("no known kind", any, before, 0, 100),
