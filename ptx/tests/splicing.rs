@@ -6,7 +6,7 @@ use perennial_ptx::{tokens, whole_items};
 /// As much of a module as splicing looks at.
 const MODULE: &str = ".version 7.0\n.target sm_70\n.address_size 64
 .visible .func perennial_kernel_failed() { ret; }
-.visible .entry perennial_resident() {\n// perennial.kernels %rd2 32 8 %r2 %r3 %rd1 %r4 %r5\nret;\n}";
+.visible .entry perennial_resident() {\n// perennial.kernels %r1 32 8 %r2 %r3 %rd1 %r4 %r5\nret;\n}";
 
 /// A kernel with one of everything that is rewritten.
 const KERNEL: &str = r#".version 8.0

@@ -3,7 +3,6 @@
 
 pub mod float;
 
-#[cfg(not(loom))]
 use super::Gate;
 use super::Word;
 use core::cell::Cell;
@@ -12,7 +11,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 #[cfg(loom)]
 use super::model::{atomic, fence, thread_local};
 #[cfg(loom)]
-pub use super::model::{now, relax, reset_backoff, splice_point, ticks};
+pub use super::model::{now, relax, reset_backoff, ticks};
 #[cfg(not(loom))]
 use core::sync::atomic::fence;
 #[cfg(not(loom))]
@@ -84,7 +83,15 @@ pub fn sync_threads_count(predicate: bool) -> u32 {
 /// Only a GPU has kernels spliced in.
 #[cfg(not(loom))]
 #[inline(always)]
-pub fn splice_point<const A: usize, const D: usize>(_: *const u8, _: u32, _: u32, _: &mut Gate) {}
+pub fn splice_point<const A: usize, const D: usize>(_: u32, _: u32, _: u32, _: &mut Gate) {}
+
+#[cfg(loom)]
+pub fn splice_point<const A: usize, const D: usize>(step: u32, _: u32, _: u32, gate: &mut Gate) {
+    let argument = arena().wrapping_add(step as usize + A);
+    // SAFETY: the models' `Act::kernel` put it there, and the plan borrows it.
+    let kernel = unsafe { argument.cast::<super::model::Kernel<'_>>().read() };
+    kernel(gate);
+}
 
 #[inline]
 pub fn sync_warp() {}
@@ -188,6 +195,8 @@ word! {
     // Relaxed on the GPU. Here it has to release, as the host reads a block's results directly and not
     // through a copy that the GPU makes. `Track::finished` acquires it.
     store_light_sys(value) = store Release;
+    // The same, for what the host has written. `Broadcast::fate` acquires it.
+    store_light_gpu(value) = store Release;
     add_relaxed_gpu(value) = fetch_add Relaxed;
     add_release_gpu(value) = fetch_add Release;
     xor_relaxed_gpu(value) = fetch_xor Relaxed;

@@ -307,6 +307,11 @@ pub fn slow_the_clock() {
     EXECUTION.with_borrow_mut(|execution| execution.is_clock_slow = true);
 }
 
+/// Undoes that, so that every bounded wait soon ends.
+pub fn hurry_the_clock() {
+    EXECUTION.with_borrow_mut(|execution| execution.is_clock_slow = false);
+}
+
 /// Makes this thread's turn run out of time all the same.
 pub fn use_up_turn() {
     pass(LOOK_NS);
@@ -367,14 +372,3 @@ pub fn reset_backoff() {}
 
 /// What stands for a spliced kernel, and is the argument of its step.
 pub type Kernel<'a> = &'a dyn Fn(&mut Gate);
-
-pub fn splice_point<const ARGUMENTS: usize, const DAMAGED: usize>(
-    step: *const u8,
-    _: u32,
-    _: u32,
-    gate: &mut Gate,
-) {
-    // SAFETY: the models' `Act::kernel` put it there, and the plan borrows it.
-    let kernel = unsafe { step.add(ARGUMENTS).cast::<Kernel<'_>>().read() };
-    kernel(gate);
-}

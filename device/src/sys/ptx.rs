@@ -255,12 +255,12 @@ pub fn dependent_launch_point() {
     unsafe { asm!("// perennial.dependent_launch", options(nostack)) }
 }
 
-/// Leaves a comment that the host replaces with the kernels that it splices in (see `ptx/src/splice`). The `step`
-/// is in the arena, with its arguments at the offset `ARGUMENTS`. `DAMAGED` is the offset in the arena of
-/// `Common::damaged`. The `gate` comes back as the default if the block has passed it, and so has run the tile.
+/// Leaves a comment that the host replaces with the kernels that it splices in (see `ptx/src/splice`). The step's
+/// arguments are in the arena, at the offset `step + ARGUMENTS`, and `Common::damaged` at
+/// `DAMAGED`. The `gate` comes back as the default if the block has passed it, and so has run the tile.
 #[inline(always)]
 pub fn splice_point<const ARGUMENTS: usize, const DAMAGED: usize>(
-    step: *const u8,
+    step: u32,
     tile: u32,
     thread: u32,
     gate: &mut Gate,
@@ -270,7 +270,7 @@ pub fn splice_point<const ARGUMENTS: usize, const DAMAGED: usize>(
     unsafe {
         asm!(
             "// perennial.kernels {} {} {} {} {} {} {} {}",
-            in(reg64) step,
+            in(reg32) step,
             const ARGUMENTS,
             const DAMAGED,
             in(reg32) tile,
@@ -321,6 +321,7 @@ word! {
     store_release_gpu(value) = "st.release.gpu.global.u64 [{}], {};";
     store_relaxed_sys(value) = "st.relaxed.sys.global.u64 [{}], {};";
     store_release_sys(value) = "st.release.sys.global.u64 [{}], {};";
+    store_light_gpu(value) = "st.relaxed.gpu.global.u64 [{}], {};";
     store_light_sys(value) = "st.relaxed.sys.global.u64 [{}], {};";
     add_relaxed_gpu(value) = "red.relaxed.gpu.global.add.u64 [{}], {};";
     add_release_gpu(value) = "red.release.gpu.global.add.u64 [{}], {};";

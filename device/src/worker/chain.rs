@@ -21,7 +21,7 @@
 //! None of these takes anything out of a step, so the long way is always open. It is taken when the turn's
 //! time is up, or the next step is not in the excerpt.
 
-use super::arena::scheduler_bytes;
+use super::arena::{Arena, scheduler_bytes};
 use super::cursor::Cursor;
 use super::step::StepRef;
 use super::turn::Turn;
@@ -230,11 +230,11 @@ impl Code for Spliced {
 
     #[inline(always)]
     unsafe fn run(step: StepRef, turn: &Turn, gate: &mut Gate) {
+        const ARGUMENTS: usize = offset_of!(Arena, excerpt.quads) + size_of::<Step>();
         const DAMAGED: usize = offset_of!(Common, damaged);
         let head = step.head();
         turn.begin_tile(head);
-        let (step, thread) = (step.address(), turn.own_thread());
-        sys::splice_point::<{ size_of::<Step>() }, DAMAGED>(step, head.tile, thread, gate);
+        sys::splice_point::<ARGUMENTS, DAMAGED>(turn.at.0, head.tile, turn.own_thread(), gate);
     }
 }
 
@@ -320,7 +320,8 @@ impl Chain<'_> {
                 transfer::send_short(step, self.frame, sends, self.turn);
                 self.frame.after.0 -= after.sends();
             } else if !self.has_time | (after.0 & LEADS_ON == 0) | (after.0 & C::LONG_WAY != 0) {
-                if C::HAS_GATE && !sys::warp_all(has_run) {
+                // A warp with no part in the tile has not been to the gate.
+                if C::HAS_GATE && !self.has_time && !sys::vote(has_run) {
                     self.leave_at(self.turn.at);
                 }
                 return;

@@ -4,23 +4,27 @@ use super::header::FIELDS;
 use super::header::HEADER_BYTES;
 use super::kernel::is_whole_warps;
 use super::rewrite::{Home, OWN, Rewriter, Rewritten};
+use super::shape::small_reciprocal;
 use super::{gate, meet};
 use std::fmt::Write;
 
-/// Sets the group that warp `%v$warp` is in, that group's first block, and the thread's index there. The warp is
-/// idle if there is no such group or block. It then stays only for a gate that is shut.
-const SHARE_OUT: &str = "mul.lo.u32 %v$group, %v$warp, %v$by_warps;
+/// Sets the group that warp `%v$warp` is in, and that group's first block. The warp is idle, and leaves, if there is no
+/// such group or block.
+const FIND_GROUP: &str = "mul.lo.u32 %v$group, %v$warp, %v$by_warps;
 shr.u32 %v$group, %v$group, 20;
 mad.lo.u32 %v$block, %v$tile, %v$per_tile, %v$group;
 setp.ge.u32 %v$idle, %v$group, %v$groups;
 setp.ge.or.u32 %v$idle, %v$block, %v$blocks, %v$idle;
-setp.eq.and.u32 %v$p, %v$tries, 0, %v$idle;
-@%v$p bra.uni $v_done;
-and.b32 %v$index, %v$thread, 31;
+@%v$idle bra.uni $v_done;
+";
+/// Sets the thread's index in its group.
+const FIND_INDEX: &str = "and.b32 %v$index, %v$thread, 31;
 mad.lo.u32 %v$index, %v$warp, 32, %v$index;
 mul.lo.u32 %v$n, %v$group, %v$width;
 sub.u32 %v$index, %v$index, %v$n;
 ";
+
+const ONE_GROUP: &str = "mov.u32 %v$group, 0;\nmov.u32 %v$groups, 1;\n";
 
 /// The same where the hardware has done that.
 const TAKE_OWN: &str = "mov.u32 %v$group, 0;
@@ -81,11 +85,12 @@ impl Rewriter<'_> {
         let mut code = format!(
             "{{\n{OWN}.reg .b64 %v$wide, %v$variable<{}>;
 .reg .pred %v$has_next;
-.reg .b32 %v$next, %v$group, %v$block, %v$index, %v$barrier, %v$width, %v$shared, %v$tally, %v$word, %v$present;
+.reg .b32 %v$next, %v$group, %v$block, %v$index, %v$barrier, %v$width, %v$shared, %v$tally, %v$word, %v$present, %v$crowd;
 .reg .b32 %v$tid_x, %v$tid_y, %v$tid_z, %v$ctaid_x, %v$ctaid_y, %v$ctaid_z;
-add.u32 %v$width, %v$threads, 31;
+{}add.u32 %v$width, %v$threads, 31;
 and.b32 %v$width, %v$width, -32;\n",
-            kernel.variables.len() + 1
+            kernel.variables.len() + 1,
+            self.constants(),
         );
         for index in 0..kernel.variables.len() {
             _ = writeln!(
@@ -94,11 +99,11 @@ and.b32 %v$width, %v$width, -32;\n",
                 HEADER_BYTES + 8 * index
             );
         }
-        let (resources, block) = (self.resources(), self.block(rewritten));
+        let (resources, block) = (self.resources(), self.block(rewritten, threads));
         if self.home == Home::Ordinary {
             return format!("{code}{TAKE_OWN}{resources}{block}}}\n");
         }
-        let open = gate::OPEN;
+        let (open, share_out) = (gate::OPEN, self.share_out(threads));
         if kernel.has_free_warps() {
             // Each warp plays every so many of the tile's. No lane may begin the next while another waits for it to return.
             let gather = if kernel.traits.warps_may_miss {
@@ -108,20 +113,44 @@ and.b32 %v$width, %v$width, -32;\n",
             };
             _ = writeln!(
                 code,
-                "{ROUND}{SHARE_OUT}add.u32 %v$next, %v$warp, {};
+                "{ROUND}{share_out}add.u32 %v$next, %v$warp, {};
 {HAS_NEXT_WARP}{resources}{block}{gather}@!%v$has_next bra.uni $v_done;
 mov.u32 %v$warp, %v$next;
 {open}bra.uni $v_round;",
                 threads / 32
             );
         } else if kernel.traits.can_fail {
-            code += &format!("{SHARE_OUT}{resources}{block}");
+            code += &format!("{share_out}{resources}{block}");
         } else {
             code += &format!(
-                "{SHARE_OUT}{resources}{ROUND}{HAS_NEXT}{block}{NEXT_BLOCK}{open}bra.uni $v_round;\n"
+                "{share_out}{resources}{ROUND}{HAS_NEXT}{block}{NEXT_BLOCK}{open}bra.uni $v_round;\n"
             );
         }
         code + "$v_done:\n}\n"
+    }
+
+    /// The threads in a block, if the kernel was compiled for one size.
+    fn known_threads(&self) -> Option<u32> {
+        let sizes = self.kernel.required_block?.into_iter();
+        Some(sizes.fold(1, u32::saturating_mul).clamp(1, 1024))
+    }
+
+    /// Sets the fields of the header that are known already, so that the assembler can work with their values.
+    fn constants(&self) -> String {
+        self.known_threads().map_or_else(String::new, |threads| {
+            let by_warps = small_reciprocal(threads.div_ceil(32));
+            format!("mov.u32 %v$threads, {threads};\nmov.u32 %v$by_warps, {by_warps};\n")
+        })
+    }
+
+    /// Gives each warp of the resident block's `threads` its part. Where there is room for only one group, the assembler is told
+    /// so, as a barrier is quicker if its number is a constant.
+    fn share_out(&self, threads: u32) -> String {
+        let is_alone = |known: u32| 2 * known.next_multiple_of(32) > threads;
+        match !self.kernel.has_free_warps() && self.known_threads().is_some_and(is_alone) {
+            true => format!("{FIND_GROUP}{ONE_GROUP}{FIND_INDEX}"),
+            false => format!("{FIND_GROUP}{FIND_INDEX}"),
+        }
     }
 
     /// Gives the group its barriers and its shared memory, from the end of the real block's.
@@ -129,9 +158,8 @@ mov.u32 %v$warp, %v$next;
         let kernel = self.kernel;
         let mut code = format!(
             "mad.lo.u32 %v$barrier, %v$group, {}, 1;
-mov.u32 %v$shared, perennial_arena;
 mov.u32 %v$n, %dynamic_smem_size;
-add.u32 %v$shared, %v$shared, %v$n;\n",
+add.u32 %v$shared, %v$arena, %v$n;\n",
             kernel.barriers()
         );
         if kernel.traits.warps_may_miss {
@@ -155,10 +183,10 @@ sub.u32 %v$shared, %v$shared, %v$n;",
     }
 
     /// Runs the thread's part of block `%v$block`.
-    fn block(&self, Rewritten { opening, rest, .. }: &Rewritten) -> String {
+    fn block(&self, Rewritten { opening, rest, .. }: &Rewritten, threads: u32) -> String {
         let (traits, mut code) = (&self.kernel.traits, self.indices() + "{\n" + opening);
         if self.home == Home::Resident {
-            code += gate::GATE;
+            code += &format!("mov.u32 %v$crowd, {threads};\n{}", gate::GATE);
         }
         if traits.warps_may_miss {
             code += "st.volatile.shared.b32 [%v$word], 0;\nbar.warp.sync -1;\n";

@@ -17,15 +17,17 @@ const CLOCKS: [&str; 3] = ["%clock", "%globaltimer", "%pm"];
 /// The most loads whose addresses are worked out before a gate. Each holds two registers meanwhile.
 const EARLY_LOADS: usize = 16;
 
-/// The gate. All threads of the resident block come to its one barrier, which is the worker's, and turn
-/// back together if any counter has not come. The vote shows the assembler that they do.
-///
-/// An idle warp runs the opening too. With a barrier of its own it would fail `synccheck`, and a jump to this one
-/// would keep the opening's registers alive throughout the resident kernel.
+/// The gate. All warps that have a part in the tile come to it, and turn back together if any counter has not come. The vote
+/// shows the assembler that they do. It borrows the first group's barrier, as no group has begun.
 ///
 /// The load is the acquire of the protocol's rule 5, at GPU scope. It pairs with `Counter::signal`.
 pub(super) const GATE: &str = "setp.eq.u32 %v$p, %v$tries, 0;
 @%v$p bra.uni $v_through;
+mul.lo.u32 %v$n, %v$tile, %v$per_tile;
+sub.u32 %v$n, %v$blocks, %v$n;
+min.u32 %v$n, %v$n, %v$groups;
+mul.lo.u32 %v$n, %v$n, %v$width;
+min.u32 %v$crowd, %v$n, %v$crowd;
 setp.eq.u64 %v$p, %v$counter, 0;
 @%v$p bra $v_polled;
 $v_poll:
@@ -39,10 +41,9 @@ setp.ne.and.u32 %v$again, %v$tries, 0, !%v$p;
 @%v$again bra $v_poll;
 $v_polled:
 vote.sync.all.pred %v$p, %v$p, -1;
-bar.red.and.pred %v$p, 0, %v$p;
+bar.red.and.pred %v$p, 1, %v$crowd, %v$p;
 @!%v$p mov.u32 %v$refused, 1;
 @!%v$p bra.uni $v_done;
-@%v$idle bra.uni $v_done;
 $v_through:
 ";
 

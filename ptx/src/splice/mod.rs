@@ -35,8 +35,10 @@ use crate::{Item, RESIDENT, TASK_PREFIX, rename, statements, whole_items, words}
 use rewrite::{FAILED, Home, Rewriter, TRAP};
 use std::fmt::Write;
 
-/// The comment that marks where kernels go. It names the step's address, the offset of its arguments, the offset in shared
-/// memory of the flag of a failure, the tile, the thread, and the operands of the [`gate`].
+/// Sets the address of shared memory once for a whole kernel, as each use would otherwise read a slow special register.
+const ARENA: &str = ".reg .b32 %v$arena;\nmov.u32 %v$arena, perennial_arena;\n";
+/// The comment that marks where kernels go. It names two numbers whose sum is the offset in shared memory of the step's
+/// arguments, the offset there of the flag of a failure, the tile, the thread, and the operands of the [`gate`].
 const HOOK: &str = "// perennial.kernels ";
 const NO_PLACE: &str = "its resident kernel has no place for other kernels";
 
@@ -116,11 +118,9 @@ fn hook(operands: &[&str], choice: &str) -> Result<String, String> {
         "\n{{\n.reg .pred %v$later, %v$idle, %v$again;
 .reg .b32 %v$step, %v$damaged, %v$tile, %v$thread, %v$warp, %v$target, %v$tries, %v$refused;
 .reg .b64 %v$counter;
-cvta.to.shared.u64 %v$counter, {step};
-cvt.u32.u64 %v$step, %v$counter;
+add.u32 %v$step, %v$arena, {step};
 add.u32 %v$step, %v$step, {arguments};
-mov.u32 %v$damaged, perennial_arena;
-add.u32 %v$damaged, %v$damaged, {damaged};
+add.u32 %v$damaged, %v$arena, {damaged};
 mov.u32 %v$tile, {tile};
 mov.u32 %v$thread, {thread};
 mov.u64 %v$counter, {counter};
@@ -160,7 +160,7 @@ pub fn resident(module: &str, threads: u32, kernels: &[&Kernel]) -> Result<Strin
     let choice = dispatch(&frames, 0);
     let body = entry.body.unwrap_or("");
     let (mut must_gather, has_one_warp_barrier) = (false, body.matches(WARP_BARRIER).count() == 1);
-    _ = write!(text, "{}{{", entry.head.0);
+    _ = write!(text, "{}{{\n{ARENA}", entry.head.0);
     for statement in statements(body) {
         let operands = statement
             .opcode()
@@ -222,7 +222,7 @@ pub fn ordinary(
         _ = write!(
             text,
             "\n{}.visible .entry {name}(.param .align 16 .b8 {name}_param_0[1024], .param .u32 {name}_param_1)\n{limit}{{
-.reg .b32 %v$thread;\n{}{marker}\n{}ret;\n}}\n",
+{ARENA}.reg .b32 %v$thread;\n{}{marker}\n{}ret;\n}}\n",
             rewritten.definitions,
             frame::header(".param", &rewriter.arguments.1),
             rewriter.frame(&rewritten, 0)

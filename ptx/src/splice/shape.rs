@@ -13,7 +13,7 @@ const ROUNDS: (u32, u32) = (8, 32);
 const SHARED_PER_THREAD: u32 = 128;
 
 /// `(n * it) >> 20` is `n / divisor`, if `n` is below 4,096 and `n * divisor` is below 2^20.
-fn small_reciprocal(divisor: u32) -> u32 {
+pub(super) fn small_reciprocal(divisor: u32) -> u32 {
     (1_u32 << 20).div_ceil(divisor)
 }
 

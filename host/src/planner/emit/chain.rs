@@ -14,7 +14,8 @@ pub(super) fn are_short(transfers: &[Transfer]) -> bool {
         && transfers.iter().all(|one| one.words <= Transfer::SHORT)
 }
 
-/// Whether a spliced kernel's step can be [`GATED`](flag::GATED), given what comes `before` it.
+/// Whether a spliced kernel's step can be [`GATED`](flag::GATED), given what comes `before` it. It can do without
+/// `SYNC`, as a kernel touches neither the stage nor the cache.
 #[inline]
 pub(super) fn suits_gate(before: Before) -> bool {
     let rest = Before((before.0 - before.waits()) & !flag::SYNC);
