@@ -79,33 +79,41 @@ impl Plan {
         streams::current(py, self.runtime.get().gpu.filter(|_| is_ordered))
     }
 
-    /// The first of `streams` that is busy, for the submission to wait for on the GPU. It can wait for only
-    /// one, so the host waits here for any other.
+    /// The one of `streams` that a submission is to wait for on the GPU. The host waits here for any other.
     #[inline]
-    fn gate(
+    fn gate(&self, py: Python<'_>, streams: &[usize]) -> PyResult<Option<usize>> {
+        let (runtime, &[first, second]) = (self.runtime.get(), streams) else {
+            return Ok(streams.first().copied());
+        };
+        if (runtime.get()?.is_stream_idle(stream(second))).or_raise()? {
+            return Ok(Some(first));
+        }
+        runtime.wait_for_stream(py, first).map(|()| Some(second))
+    }
+
+    /// Submits `with` to start after the work in the stream `raw`. Waiting for a stream calls the driver, which blocks while
+    /// another thread frees memory, so that lets go of the GIL.
+    #[inline]
+    fn submit_after(
         &self,
         py: Python<'_>,
-        runtime: &perennial::Runtime,
-        streams: &[usize],
-    ) -> PyResult<Option<usize>> {
-        // Relaxed: it is only a guess, and waiting for a stream is always right.
-        if let (&[only], unasked @ 1..) = (streams, self.unasked.load(Ordering::Relaxed)) {
+        with: Submission<'_>,
+        raw: usize,
+    ) -> perennial::Result<perennial::Handle> {
+        // Relaxed: these are only guesses, and waiting for a stream is always right.
+        if let unasked @ 1.. = self.unasked.load(Ordering::Relaxed) {
             self.unasked.store(unasked - 1, Ordering::Relaxed);
-            return Ok(Some(only));
+            return py.detach(|| with.try_submit_after(stream(raw)));
         }
-        let mut gate = None;
-        for &raw in streams {
-            match gate {
-                Some(_) => self.runtime.get().wait_for_stream(py, raw)?,
-                None if runtime.is_stream_idle(stream(raw)).or_raise()? => {}
-                None => gate = Some(raw),
-            }
-        }
-        let was_busy = self.was_busy.swap(gate.is_some(), Ordering::Relaxed);
-        if was_busy && gate.is_some() {
+        let mut is_busy = false;
+        let result = with.try_submit_asking(stream(raw), |call| {
+            is_busy = true;
+            py.detach(call);
+        });
+        if self.was_busy.swap(is_busy, Ordering::Relaxed) && is_busy {
             self.unasked.store(UNASKED, Ordering::Relaxed);
         }
-        Ok(gate)
+        result
     }
 
     /// Submits it to start after the work that is in `streams`.
@@ -117,24 +125,19 @@ impl Plan {
         given: &[Given<'_>],
         is_urgent: bool,
     ) -> PyResult<perennial::Handle> {
-        let gate = self.gate(py, &*self.runtime.get().get()?, streams)?;
+        self.runtime.get().check()?;
+        let gate = self.gate(py, streams)?;
         let attempt = || {
             let with = submission(&self.inner, given);
             let with = if is_urgent { with.urgent() } else { with };
-            match gate {
-                Some(raw) => with.try_submit_after(stream(raw)),
+            let result = match gate {
+                Some(raw) => self.submit_after(py, with, raw),
                 None => with.try_submit(),
+            };
+            match result {
+                Err(Error::Full(_)) => Ok(None),
+                result => result.or_raise().map(Some),
             }
-        };
-        // A submission after a stream calls the driver, which blocks while another thread frees memory.
-        // So that kind lets go of the GIL.
-        let attempt = || match if gate.is_some() {
-            py.detach(attempt)
-        } else {
-            attempt()
-        } {
-            Err(Error::Full(_)) => Ok(None),
-            result => result.or_raise().map(Some),
         };
         attempt()?.map_or_else(|| wait::until(py, attempt), Ok)
     }

@@ -61,6 +61,8 @@ pub enum Event {
     Prepare,
     /// The block that ran a plan's one end told the host, before it retired its item.
     EarlyEnd,
+    /// The front block heard a knock.
+    Knock,
 }
 
 /// The running submission of one track.

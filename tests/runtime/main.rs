@@ -15,6 +15,8 @@ mod hazards;
 #[cfg(feature = "cuda")]
 mod hungry;
 mod kinds;
+#[cfg(feature = "cuda")]
+mod knocks;
 mod learning;
 #[cfg(feature = "cuda")]
 mod mappings;

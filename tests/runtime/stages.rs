@@ -148,11 +148,17 @@ fn a_stream_that_is_being_captured_is_refused(backend: Backend) -> Result<()> {
             stream.as_inner(),
             sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
         );
-        let refused = after(&stepper, &stream, 1);
+        let asking = stepper
+            .plan
+            .with()
+            .try_submit_asking(&stream, |call| call());
+        let refused = [after(&stepper, &stream, 1), asking];
         sys::cuStreamEndCapture(stream.as_inner(), &raw mut graph);
         refused
     };
-    assert_says(refused, &["captured"]);
+    for refusal in refused {
+        assert_says(refusal, &["captured"]);
+    }
     stepper.check([]);
     Ok(())
 }

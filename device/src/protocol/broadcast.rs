@@ -3,7 +3,7 @@
 //!
 //! The front block first *announces* it with relaxed stores, so that workers can make their claims while
 //! its fence is under way. It then *begins* it by storing the epoch, which a worker has to acquire before
-//! it runs anything.
+//! it runs anything. Until then it can *withdraw* it.
 
 use super::ring::{self, Doorbell, PAYLOAD};
 use crate::sys::{self, Word};
@@ -22,6 +22,15 @@ pub struct Broadcast(pub(super) Word);
 /// The first word of a broadcast, which says whom it concerns.
 #[derive(Clone, Copy, Debug)]
 pub struct Announcement(pub u64);
+
+/// What has become of a broadcast.
+#[derive(Clone, Copy, Debug)]
+pub struct Fate {
+    /// Whether it has begun, or has been withdrawn.
+    pub is_settled: bool,
+    /// Its epoch, if it has begun. The rest of the block may then touch the submission's memory, after the next barrier.
+    pub epoch: Option<u32>,
+}
 
 impl Announcement {
     /// The broadcast's number. It goes up by one for each, and wraps.
@@ -42,7 +51,14 @@ impl Announcement {
     #[inline(always)]
     #[must_use]
     pub fn track(self) -> u32 {
-        self.0 as u32 >> 24
+        self.0 as u32 >> 24 & 0x7f
+    }
+
+    /// Whether the host has only knocked. The broadcast then begins a little later, or is withdrawn.
+    #[inline(always)]
+    #[must_use]
+    pub fn is_early(self) -> bool {
+        self.0 as u32 >> 31 != 0
     }
 
     /// Whether `word`, which is number `index` of the [`WORDS`], belongs to this broadcast.
@@ -72,7 +88,14 @@ impl Broadcast {
     /// Says that submission `sequence` of `track`, whose doorbell is `words`, is about to begin as
     /// broadcast `number`. The front block calls it only while the workers have nothing to run.
     #[inline(always)]
-    pub fn announce(self, number: u32, track: u32, sequence: u64, words: &[u64; DOORBELL_WORDS]) {
+    pub fn announce(
+        self,
+        number: u32,
+        track: u32,
+        sequence: u64,
+        words: &[u64; DOORBELL_WORDS],
+        is_early: bool,
+    ) {
         let put = |index: usize, word: u64| {
             self.word(index)
                 .store_relaxed_gpu(u64::from(number) << 48 | word & PAYLOAD);
@@ -80,7 +103,8 @@ impl Broadcast {
         put(1, sequence);
         (0..DOORBELL_WORDS).for_each(|index| put(2 + index, words[index]));
         let bell = ring::unpack(words);
-        let whom = track << 24 | u32::from(bell.partition) << 16 | u32::from(bell.items);
+        let whom = u32::from(bell.partition) << 16 | u32::from(bell.items);
+        let whom = u32::from(is_early) << 31 | track << 24 | whom;
         self.0
             .store_relaxed_gpu(u64::from(number) << 32 | u64::from(whom));
     }
@@ -88,20 +112,41 @@ impl Broadcast {
     /// Begins the broadcast that has just been announced, in the epoch after `last` of its bank.
     #[inline(always)]
     pub fn begin(self, number: u32, last: u32) {
-        // Release, GPU scope, for the store below: acquired by `epoch`. A release store could not start
+        // Release, GPU scope, for the store below: acquired by `fate`. A release store could not start
         // until the caller's load of `last` had come back, but a separate fence can.
         sys::fence_release_gpu();
         self.word(WORDS)
             .store_relaxed_gpu(u64::from(number) << 32 | u64::from(last));
     }
 
-    /// The epoch of broadcast `number`, which has an item for this block, if it has begun. The rest of the
-    /// block may then touch the submission's memory, after the next barrier.
+    /// As [`begin`](Self::begin), for a light submission, if this thread has made its fence already. What the host or a
+    /// stream has written to device memory since then is in the L2 cache, and needs none.
+    #[inline(always)]
+    pub fn begin_lightly(self, number: u32, last: u32) {
+        self.word(WORDS)
+            .store_light_gpu(u64::from(number) << 32 | u64::from(last));
+    }
+
+    /// Takes back broadcast `number`, which has not begun. That uses up the next number, which it gives.
     #[inline(always)]
     #[must_use]
-    pub fn epoch(self, number: u32) -> Option<u32> {
-        // Acquire, GPU scope: pairs with `begin`.
+    pub fn withdraw(self, number: u32) -> u32 {
+        let next = number.wrapping_add(1);
+        self.word(WORDS).store_relaxed_gpu(u64::from(next) << 32);
+        next
+    }
+
+    /// What has become of broadcast `number`, which has an item for this block. One that has begun is not followed by another
+    /// until this block has retired that, so a later number means that it never will.
+    #[inline(always)]
+    #[must_use]
+    pub fn fate(self, number: u32) -> Fate {
+        // Acquire, GPU scope: pairs with `begin` and `begin_lightly`.
         let word = self.word(WORDS).load_acquire_gpu();
-        (Announcement(word).number() == number).then_some((word as u32).wrapping_add(1))
+        let since = Announcement(word).number().wrapping_sub(number) as i32;
+        Fate {
+            is_settled: since >= 0,
+            epoch: (since == 0).then_some((word as u32).wrapping_add(1)),
+        }
     }
 }

@@ -70,12 +70,17 @@ impl Map {
         broadcast::Broadcast(Self::word(self.0.hub, offset_of!(Hub, broadcast)))
     }
 
-    /// Counts `event`. It orders nothing, so the models leave it out.
+    /// Counts `event`. It orders nothing, so the models leave out all but the one that they wait for.
     #[inline(always)]
     pub fn count(&self, event: Event) {
-        if !cfg!(loom) {
-            Self::word(self.0.hub, offset_of!(Hub, events) + 8 * event as usize).add_relaxed_gpu(1);
+        if !cfg!(loom) || matches!(event, Event::Knock) {
+            self.events(event).add_relaxed_gpu(1);
         }
+    }
+
+    #[inline(always)]
+    fn events(&self, event: Event) -> Word {
+        Self::word(self.0.hub, offset_of!(Hub, events) + 8 * event as usize)
     }
 
     /// Where the front block says how long a submission of the plan at `image` took.

@@ -18,6 +18,8 @@ use perennial_shared::link::{self, DOORBELL_WORDS};
 
 /// The bits of a word that hold data. The rest are its tag.
 pub const PAYLOAD: u64 = (1 << 48) - 1;
+/// The bit of its tag that word 0 has wrong in a knock. A ring is too small for that tag to be an earlier lap's.
+const KNOCK: u64 = 1 << 63;
 const IMAGE: usize = 0;
 const BANK: usize = 1;
 /// The word of a doorbell that has its [`command`].
@@ -179,15 +181,33 @@ impl Slot {
         self.tag(bell.image | items & LOW)
     }
 
+    /// For the host: as [`prepare`](Self::prepare), and says that word 0 is likely to follow within microseconds.
+    #[inline]
+    #[must_use]
+    pub fn knock(self, bell: &Doorbell, command: Command) -> u64 {
+        let first = self.prepare(bell, command);
+        // A parcel's uploads could not be taken back.
+        if bell.has(flag::BRIEF | flag::BROADCAST) && !bell.has(flag::PARCEL) {
+            self.finish(first ^ KNOCK);
+        }
+        first
+    }
+
     /// For the host: submits.
     #[inline]
     pub fn ring(self, bell: &Doorbell, command: Command) {
-        let first = self.prepare(bell, command);
+        self.finish(self.prepare(bell, command));
+    }
+
+    /// For the host: stores word 0, whose value [`prepare`](Self::prepare) has given.
+    #[inline]
+    pub fn finish(self, first: u64) {
         // Release, system scope: acquired by the front block's poll.
         self.word(IMAGE).store_release_sys(first);
     }
 
     /// For the host: whether word 0 has been stored.
+    #[inline]
     #[must_use]
     pub fn has_rung(self) -> bool {
         self.word(IMAGE).load_relaxed_sys() >> 48 == self.sequence & 0xffff
@@ -214,12 +234,27 @@ pub fn is_of(word: u64, sequence: u64) -> bool {
     word ^ sequence << 48 <= PAYLOAD
 }
 
-/// The bits of word `index` of a doorbell that rule out a quick start: any command but `Run`, and the flag
-/// of an after-list.
+/// The bits of word `index` of a doorbell that a quick start looks at: the tag, which may be that of a knock, and two
+/// that rule one out: any command but `Run`, and the flag of an after-list.
 #[inline(always)]
 #[must_use]
-pub fn quick_start_blockers(index: usize) -> u64 {
-    u64::from(index == ORDERS) * (3 << COMMAND | u64::from(flag::AFTER) << FLAGS)
+pub fn quick_start_mask(index: usize) -> u64 {
+    let blockers = u64::from(index == ORDERS) * (3 << COMMAND | u64::from(flag::AFTER) << FLAGS);
+    (!PAYLOAD ^ (u64::from(index == IMAGE) * KNOCK)) | blockers
+}
+
+/// The word 0 that rings where there has been this `knock`.
+#[inline(always)]
+#[must_use]
+pub fn rung(knock: u64) -> u64 {
+    knock ^ KNOCK
+}
+
+/// Whether `words`, which allow a quick start, have only been knocked on.
+#[inline(always)]
+#[must_use]
+pub fn is_knock(words: &[u64; DOORBELL_WORDS]) -> bool {
+    (words[IMAGE] ^ words[BANK]) & KNOCK != 0
 }
 
 /// Whether every one of `words` belongs to submission `sequence`.

@@ -28,7 +28,8 @@ pub(super) struct Active {
     /// Where a bank would start if `inline` were its parameters. It is stored because working it out at
     /// each use would hold two registers.
     inline_bank: u64,
-    /// How this block tells the host, if its item ends in this turn. It is `Later` but for a plan's one end.
+    /// How this block tells the host, if its item ends in this turn. It is `Later` but for a plan's one end, and
+    /// a brief plan that has had a quick start.
     pub telling: Telling,
 }
 
@@ -47,6 +48,14 @@ impl Active {
         self.telling = Telling::Later;
         self.status = map.status(sys::block_idx_x(), claim).address();
         (self.claim, self.patience) = (claim, if is_alone { sys::PATIENCE } else { 0 });
+    }
+
+    /// Sets it up for the first turn of the brief plan that `bell` starts in `track`.
+    #[inline(always)]
+    pub fn begin_brief(&mut self, map: &Map, track: u32, bell: &Doorbell) {
+        self.begin(map, track, &bell.job(0), false);
+        self.keep_parameters(bell);
+        self.telling = Telling::of(bell);
     }
 
     /// If `bell` carries the parameters, makes this turn read them from shared memory, which saves a trip

@@ -5,7 +5,7 @@ use super::decision::{AGAIN, IDLE, LEAVE, News};
 use super::listen;
 use crate::protocol::Map;
 use crate::protocol::board::Notice;
-use crate::protocol::track::End;
+use crate::protocol::track::{End, Telling};
 use crate::sys;
 use perennial_shared::TRACKS;
 use perennial_shared::block::{CLAIMS, Claim, State};
@@ -18,14 +18,13 @@ const OWN_PARTITION: u32 = (1 << TRACKS) - 1;
 
 /// Counts the current claim's item as finished, which leaves the claim *spent*. While its queue has a ticket
 /// left for every worker, it stays held in the hope of another, so that many items retire with one atomic.
-/// The item that is its plan's one end first tells the host (rule 6).
+/// The item that is its plan's one end has told the host already (rule 6).
 #[inline(always)]
 pub(super) fn end_item(arena: &mut Arena) {
     let (map, index) = (arena.map(), arena.active.claim);
     let claim = claim(&mut arena.state, index);
     claim.finished += 1;
-    let track = map.track(index % TRACKS as u32);
-    if track.tell(claim.job.sequence, arena.active.telling) {
+    if arena.active.telling != Telling::Later {
         give_up(&map, &mut arena.state, index, End::Told);
         map.count(Event::EarlyEnd);
     } else if claim.left < map.launch().workers {
@@ -118,24 +117,6 @@ pub(super) fn choose(map: &Map, arena: &mut Arena, last: News, awaited: Notice) 
         return AGAIN;
     }
     arena.hand_over(map, index, (live | offered) == bit)
-}
-
-/// Whether a block with just one claim may give it another turn without choosing, because its board is
-/// blank. If so, sets `blank_board`, so that later waits watch the board.
-///
-/// # Safety
-/// No other thread writes the block's state, or touches `blank_board`, during the call.
-#[inline(always)]
-pub(super) unsafe fn is_undisturbed(map: &Map, arena: *mut Arena) -> bool {
-    // SAFETY: the caller promises that no other thread writes the state or touches `blank_board`.
-    let (state, blank_board) = unsafe { (&(*arena).state, &mut (*arena).blank_board) };
-    let board = map.board(state.partition);
-    // A lent block always chooses again, as it has a second board to look at.
-    let is_quiet = state.lent == 0 && board.read().0 == 0;
-    if is_quiet {
-        *blank_board = board.0.address();
-    }
-    is_quiet
 }
 
 #[inline(always)]

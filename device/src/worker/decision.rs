@@ -11,6 +11,8 @@ pub(super) enum News {
     Idle,
     /// The front block has just begun a submission with a quick start.
     Started,
+    /// The block has a claim that it can run at once, and has applied the first step's early patches.
+    Ready,
     /// The front block has waited long enough for a submission that it is collecting.
     Overdue,
     /// The front block has made any copy that the current track needs before it goes on.

@@ -13,6 +13,7 @@ use super::{cache, chain, control, patch, port};
 use crate::abi::Tasks;
 use crate::sys;
 use core::hint::cold_path;
+use core::mem::take;
 use perennial_shared::block::status;
 use perennial_shared::program::{After, Before, action, flag};
 
@@ -24,16 +25,17 @@ const EARLY: u32 = Before::new(0, 0, u8::MAX as usize).0;
 /// Flags that call for something between the wait and the action.
 const SPECIAL: u32 = UNSYNCED | flag::TRACED | flag::LATE;
 
-/// Gives the current claim a turn.
+/// Gives the current claim a turn. If its first step `is_patched` already, its early patches alone call for no barrier.
 ///
 /// # Safety
 /// The block holds that claim, whose plan was made for `T`, and all its threads call this.
 #[inline(always)]
-pub(super) unsafe fn run<T: Tasks>(thread: u32) -> News {
+pub(super) unsafe fn run<T: Tasks>(thread: u32, mut is_patched: bool) -> News {
     let mut turn = Turn::begin(thread);
     loop {
         // SAFETY: the block still holds the claim, and all its threads go round this loop together.
-        let Err(state) = (unsafe { steps::<T>(&mut turn) }) else {
+        let Err(state) = (unsafe { steps::<T>(&mut turn, take(&mut is_patched)) }) else {
+            turn.tell();
             return News::Ended;
         };
         if state == status::WAITING {
@@ -54,10 +56,12 @@ pub(super) unsafe fn run<T: Tasks>(thread: u32) -> News {
 /// # Safety
 /// As for [`run`].
 #[inline(always)]
-unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
+unsafe fn steps<T: Tasks>(turn: &mut Turn, is_patched: bool) -> Result<(), u32> {
+    let mut done = if is_patched { EARLY } else { 0 };
     'steps: loop {
         if !turn.at.is_in_excerpt() {
             cold_path();
+            done = 0;
             // SAFETY: the planner points every jump and every item at a step. The cursor is the same on all
             // threads.
             turn.at = unsafe { turn.at.move_excerpt() };
@@ -70,7 +74,7 @@ unsafe fn steps<T: Tasks>(turn: &mut Turn) -> Result<(), u32> {
         // A wait that has once given up is made here, so that the status word says `WAITING` throughout.
         let is_gated = (before.0 & flag::GATED != 0) & (turn.resume == 0);
         'action: {
-            let due = before.0 & if is_gated { EARLY } else { !UNSYNCED };
+            let due = before.0 & !take(&mut done) & if is_gated { EARLY } else { !UNSYNCED };
             if due != 0 && !step.wait(frame, turn, is_gated) {
                 return Err(status::WAITING);
             }

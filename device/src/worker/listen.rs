@@ -2,6 +2,7 @@
 
 use super::arena::{arena, map};
 use super::decision::News;
+use super::patch;
 use super::prepared::Kept;
 use crate::protocol::Map;
 use crate::protocol::board::Notice;
@@ -28,24 +29,13 @@ pub(super) fn await_work(last: &mut News, notice: &mut Notice) -> bool {
     // Three warps work side by side: the last makes the claim, the first points it at its item, and one
     // between them waits for the broadcast to begin.
     let (map, arena) = (map(), arena());
-    // SAFETY: `poll` wrote `heard` before the barrier above. `find` writes only the excerpt, and the waiting
-    // warp only where the claim has come to. The last thread writes the rest of the state, and `Active`.
-    // The barrier below ends all three.
+    // SAFETY: `poll` wrote it before the barrier above.
+    let heard = unsafe { (*arena).heard };
+    let (announcement, mut is_withdrawn) = (Announcement(heard[0]), false);
+    // SAFETY: `find` writes only the excerpt, and the waiting warp only where the claim has come to. The last thread
+    // writes the rest of the state, and `Active`. The next barrier ends all three.
     let is_found = unsafe {
-        let heard = (*arena).heard;
-        let announcement = Announcement(heard[0]);
         let claim = &raw mut (*arena).state.claims[announcement.track() as usize % CLAIMS];
-        if sys::warp_all(thread / WARP == sys::WARPS / 2) {
-            let epoch = await_epoch(&map, announcement, sys::warp_all);
-            if thread == sys::WARPS / 2 * WARP {
-                // As `Claim::begin`, which would borrow what the last thread is writing.
-                (*claim).place = Place {
-                    epoch,
-                    ..Place::default()
-                };
-                ((*claim).is_prepared, (*claim).loaded, (*claim).depth) = (1, 0, 0);
-            }
-        }
         if thread == sys::THREADS - 1 {
             let bell = accept(&raw mut (*arena).state, heard);
             (*arena).state.fair_at = sys::ticks();
@@ -57,13 +47,38 @@ pub(super) fn await_work(last: &mut News, notice: &mut Notice) -> bool {
                 (*arena).active.telling = Telling::of(&bell);
             }
         }
-        kept.find(broadcast::unpack(heard).1.plan, thread)
+        let is_found = kept.find(broadcast::unpack(heard).1.plan, thread);
+        if is_found & announcement.is_early() {
+            sys::sync_threads();
+            patch::apply_first(thread);
+        }
+        if sys::warp_all(thread / WARP == sys::WARPS / 2) {
+            let epoch = await_epoch(&map, announcement, sys::warp_all);
+            if thread == sys::WARPS / 2 * WARP {
+                is_withdrawn = epoch.is_none();
+                // As `Claim::begin`, which would borrow what the last thread is writing.
+                (*claim).place = Place {
+                    epoch: epoch.unwrap_or(0),
+                    ..Place::default()
+                };
+                ((*claim).is_prepared, (*claim).loaded, (*claim).depth) = (1, 0, 0);
+            }
+        }
+        is_found
     };
     // A board that was not blank may show an abort of the track's last submission, as it was read before
     // the broadcast was acquired. So the block chooses as after any turn, and reads it again (rule 4). Only
     // the first warp has a notice, and the others' is blank.
-    *last = News::None;
-    sys::vote(is_found & notice.is_blank(map.launch().id))
+    let can_run = sys::vote(is_found & !is_withdrawn & notice.is_blank(map.launch().id));
+    if !can_run && is_withdrawn {
+        // SAFETY: only one thread comes here, between the vote and the barrier that begins the decision.
+        unsafe { (*arena).state.held &= !(1 << announcement.track()) };
+    }
+    *last = match can_run & announcement.is_early() {
+        true => News::Ready,
+        false => News::None,
+    };
+    can_run
 }
 
 /// The first warp's part of [`await_work`]. Gives whether there is an item, and what the board last showed.
@@ -127,14 +142,14 @@ unsafe fn accept(state: *mut State, heard: [u64; WORDS]) -> Doorbell {
     bell
 }
 
-/// Waits for a broadcast to begin, and gives its epoch. `all` says whether something holds for every thread
+/// Waits for a broadcast to begin, and gives its epoch, unless it is withdrawn. `all` says whether something holds for every thread
 /// that waits with this one.
 #[inline(always)]
-fn await_epoch(map: &Map, announcement: Announcement, all: impl Fn(bool) -> bool) -> u32 {
+fn await_epoch(map: &Map, announcement: Announcement, all: impl Fn(bool) -> bool) -> Option<u32> {
     loop {
-        let epoch = map.broadcast().epoch(announcement.number());
-        if all(epoch.is_some()) {
-            return epoch.unwrap_or(0);
+        let fate = map.broadcast().fate(announcement.number());
+        if all(fate.is_settled) {
+            return fate.epoch;
         }
         sys::relax();
         sys::keep_rolled();
@@ -153,7 +168,9 @@ pub(super) fn accept_if_announced(map: &Map, state: &mut State) -> bool {
     cold_path();
     // Once the broadcast has begun its words are all there, and they stay until this block has retired its
     // item.
-    let epoch = await_epoch(map, announcement, |own| own);
+    let Some(epoch) = await_epoch(map, announcement, |own| own) else {
+        return false;
+    };
     // SAFETY: the exclusive borrow shows that no other thread is touching the state.
     unsafe { accept(state, core::array::from_fn(read)) };
     let claim = &mut state.claims[announcement.track() as usize % CLAIMS];

@@ -134,7 +134,10 @@ pub unsafe fn run<T: Tasks>(launch: Launch) {
         }
         // SAFETY: the block has just been handed a claim, and all its threads come
         // here. The caller promises that every plan was made for `T`.
-        (last, notice) = (unsafe { item::run::<T>(thread) }, Notice(0));
+        (last, notice) = (
+            unsafe { item::run::<T>(thread, last == News::Ready) },
+            Notice(0),
+        );
     }
     // SAFETY: no other block touches this block's record, and the state was last written before the barrier
     // of the decision to leave. The end of the launch orders this copy before the next launch's.

@@ -1,5 +1,6 @@
 //! Fills in the arguments that are known only when a step runs.
 
+use super::arena::arena;
 use super::cursor::Cursor;
 use super::fault;
 use super::step::StepRef;
@@ -65,22 +66,35 @@ pub(super) fn apply_early(step: StepRef, before: Before, lists: u32, thread: u32
     }
 }
 
-/// Applies the early patches of the step at `next`, if that is in the excerpt, before the running step's tile.
-/// The middle warps begin, as the first has a gate to poll, and the last may be making a signal.
+/// Applies the early patches of the step at `at` ahead of its time, if that is in the excerpt.
+///
+/// # Safety
+/// A step starts there.
+#[inline(always)]
+unsafe fn apply_at(at: Cursor, thread: u32) {
+    if at.is_in_excerpt() {
+        // SAFETY: the caller promises a step, and it is in the excerpt.
+        let step = unsafe { StepRef::at(at) };
+        let frame = step.frame();
+        apply_early(step, frame.before, frame.offsets.waits(), thread);
+    }
+}
+
+/// Applies those of the `next` step, before the running step's tile. The middle warps begin, as the first has a gate to
+/// poll, and the last may be making a signal.
 #[inline(always)]
 pub(super) fn apply_ahead(next: Cursor, thread: u32) {
-    if next.is_in_excerpt() {
-        // SAFETY: the planner marks a step `AHEAD` only if another follows it.
-        let step = unsafe { StepRef::at(next) };
-        let (frame, turned) = (step.frame(), thread + sys::WARPS / 2 * WARP);
-        #[allow(clippy::modulo_one, reason = "on the CPU a block is one thread")]
-        apply_early(
-            step,
-            frame.before,
-            frame.offsets.waits(),
-            turned % sys::THREADS,
-        );
-    }
+    #[allow(clippy::modulo_one, reason = "on the CPU a block is one thread")]
+    let turned = (thread + sys::WARPS / 2 * WARP) % sys::THREADS;
+    // SAFETY: the planner marks a step `AHEAD` only if another follows it.
+    unsafe { apply_at(next, turned) };
+}
+
+/// Applies those of the first step of a prepared item, whose submission has yet to begin.
+#[inline(always)]
+pub(super) fn apply_first(thread: u32) {
+    // SAFETY: the caller has passed a barrier since the excerpt was pointed at the item, which starts with a step.
+    unsafe { apply_at(Cursor::to((*arena()).excerpt.first), thread) };
 }
 
 /// Applies the step's late patches in order, on one thread, and ends with a barrier. The caller has passed

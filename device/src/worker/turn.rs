@@ -1,11 +1,13 @@
 //! What the steps of one turn share, and how the turn ends.
 
 use super::arena::{Arena, Position, arena, map, position};
-use super::claim;
 use super::cursor::Cursor;
+use crate::protocol::Map;
 use crate::protocol::board::Board;
+use crate::protocol::track::Telling;
 use crate::sys::{self, Word};
 use core::hint::cold_path;
+use perennial_shared::TRACKS;
 use perennial_shared::block::{CLAIMS, Claim, Place};
 use perennial_shared::program::Head;
 
@@ -141,7 +143,7 @@ impl Turn {
             cold_path();
             // SAFETY: the state is not being written. Other threads read `blank_board` only in `wait`, and
             // barriers part this from the last and the next.
-            let is_blank = || unsafe { patience() != 0 && claim::is_undisturbed(&map(), arena()) };
+            let is_blank = || unsafe { patience() != 0 && is_undisturbed(&map(), arena()) };
             if sys::warp_all(self.thread != sys::WARPS / 2 * sys::WARP || is_blank()) {
                 self.began = now;
             }
@@ -206,6 +208,27 @@ impl Turn {
         }
     }
 
+    /// Tells the host that the submission is over, if the end of this turn's item is also its end (rule 6).
+    #[inline(always)]
+    pub fn tell(&self) {
+        // SAFETY: `Active` and the claim's job were written before the barrier that began this turn.
+        let (telling, index, sequence) = unsafe {
+            (
+                (*arena()).active.telling,
+                (*arena()).active.claim,
+                (*claim()).job.sequence,
+            )
+        };
+        if telling != Telling::Later {
+            sys::sync_threads();
+            if self.thread == sys::THREADS - 1 {
+                map().track(index % TRACKS as u32).tell(sequence, telling);
+            }
+        }
+        // The vote gives the last warp a place to come together, or the assembler would doubt that it does.
+        _ = sys::warp_all(true);
+    }
+
     /// Reports `state`, and says whether the claim can have another turn at once: the block has no other
     /// work, and its board shows nothing (rule 4). If not, saves the claim's place for its next turn.
     #[inline(always)]
@@ -215,8 +238,7 @@ impl Turn {
         // SAFETY: `Active` and the state are not being written. Other threads read `blank_board` only in
         // `wait`, and a barrier has followed every wait. The vote below comes before the next.
         let goes_on = unsafe {
-            (*arena).active.patience != 0
-                && (!sys::is_first() || claim::is_undisturbed(&map(), arena))
+            (*arena).active.patience != 0 && (!sys::is_first() || is_undisturbed(&map(), arena))
         };
         if sys::vote(goes_on) {
             self.began = sys::ticks();
@@ -237,6 +259,24 @@ impl Turn {
         sys::sync_threads();
         false
     }
+}
+
+/// Whether a block with just one claim may give it another turn without choosing, because its board is
+/// blank. If so, sets `blank_board`, so that later waits watch the board.
+///
+/// # Safety
+/// No other thread writes the block's state, or touches `blank_board`, during the call.
+#[inline(always)]
+unsafe fn is_undisturbed(map: &Map, arena: *mut Arena) -> bool {
+    // SAFETY: the caller promises that no other thread writes the state or touches `blank_board`.
+    let (state, blank_board) = unsafe { (&(*arena).state, &mut (*arena).blank_board) };
+    let board = map.board(state.partition);
+    // A lent block always chooses again, as it has a second board to look at.
+    let is_quiet = state.lent == 0 && board.read().0 == 0;
+    if is_quiet {
+        *blank_board = board.0.address();
+    }
+    is_quiet
 }
 
 /// Ends this thread if another of its block has failed. Call it after a barrier.

@@ -230,7 +230,7 @@ impl Core {
 
     pub(super) fn stats(&self) -> Result<Stats> {
         self.process.check()?;
-        let mut events = [0; 5];
+        let mut events = [0; 6];
         let address = self.hub.address() + std::mem::offset_of!(Hub, events) as u64;
         // SAFETY: the hub has a word for each event there.
         unsafe { self.hub.peek(address, &mut events) }?;
@@ -240,6 +240,7 @@ impl Core {
         stats.add(Shortcut::Collecting, events[Event::Collect as usize]);
         stats.add(Shortcut::QuickPolling, events[Event::QuickStart as usize]);
         stats.add(Shortcut::EarlyEnd, events[Event::EarlyEnd as usize]);
+        stats.add(Shortcut::Knocking, events[Event::Knock as usize]);
         stats.submissions = ledger.flight.submissions;
         stats.preparations = events[Event::Prepare as usize];
         stats.learning = ledger

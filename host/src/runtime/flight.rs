@@ -37,6 +37,8 @@ pub(super) struct Flight {
     pub requests: Requests,
     /// Whether any submission has ever waited for a CUDA stream, or a stream for one.
     pub uses_streams: bool,
+    /// Whether any has ever been entered without its doorbell being rung.
+    pub has_gates: bool,
     /// Empty boxes from submissions that are over, so that new ones need not allocate.
     #[allow(clippy::vec_box, reason = "it is the boxes that are kept")]
     pub spare: Vec<Box<Given>>,
@@ -61,6 +63,7 @@ impl Flight {
             submissions: 0,
             requests: Requests::new(map.request()),
             uses_streams: false,
+            has_gates: false,
             // A submission takes its box before the last one is retired, so a plain loop needs two.
             spare: vec![Box::default(), Box::default()],
         }
@@ -209,7 +212,7 @@ impl Flight {
     /// The *gates* of `track`: the submissions whose doorbells a CUDA stream has yet to ring.
     pub fn gates(&self, track: u32) -> impl Iterator<Item = &Booking> {
         let bookings = self.tracks[track as usize].bookings.iter();
-        let bookings = bookings.take_while(|_| self.uses_streams);
+        let bookings = bookings.take_while(|_| self.has_gates);
         bookings.filter(|booking| !booking.slot(&self.map).has_rung())
     }
 

@@ -1,15 +1,17 @@
 //! Memory and streams that belong to other CUDA code.
 
 use super::{Core, Handle, Runtime, Submission};
-use crate::backend::cuda::{Context, Device, driver};
-use crate::{Buffer, ErrorKind, Result};
+use crate::backend::cuda::{Context, Device, Undo, driver, is_idle};
+use crate::{Buffer, ErrorKind, Result, Shortcut};
 use bytemuck::Pod;
 use cust::memory::{DeviceBuffer, DeviceCopy};
 use cust::sys::CUstream;
+use perennial_device::protocol::ring::{Command, Doorbell, Slot};
 use perennial_shared::hub::Launch;
 use std::alloc::Layout;
 use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::Ordering;
 
 /// Launches that are queued ahead of a stream's wait, for failed tasks and limits on residency. There is
@@ -50,15 +52,20 @@ impl Core {
         })
     }
 
-    /// Checks `stream`, and notes that the kernel has to make way for streams from now on.
+    /// Checks `stream`, which is going to wait for a submission or to be waited for.
     fn meet(&self, stream: Stream<'_>) -> Result<&'static Context> {
         let device = self.gpu()?;
         // SAFETY: a `Stream` borrows its stream, or its maker has promised to keep that alive.
-        unsafe { device.check_stream(stream.0) }?;
+        (device.context).enter(|| unsafe { device.check_stream(stream.0) })?;
+        self.use_streams();
+        Ok(device.context)
+    }
+
+    /// Notes that the kernel has to make way for streams from now on.
+    fn use_streams(&self) {
         self.lock().flight.uses_streams = true;
         // The stream may come to its write or its wait after the runtime is gone.
         self.pinned.never_reuse();
-        Ok(device.context)
     }
 }
 
@@ -137,32 +144,116 @@ impl Submission<'_> {
         self.enter_after(stream.into(), false)
     }
 
+    /// As [`try_submit_after`](Self::try_submit_after), and faster if the stream is mostly idle. It asks the driver, while the
+    /// GPU makes ready, and starts the submission itself if there is nothing to wait for.
+    ///
+    /// Otherwise it has to make a call that may block, as while another thread frees memory. It hands that call to `if_busy`,
+    /// which can let go of a lock first. `|call| call()` will do. The submission cannot begin before that call, which is made
+    /// afterwards if `if_busy` has not made it. With CUDA's per-thread stream, it has to be made on this thread.
+    ///
+    /// # Errors
+    /// As for `try_submit_after`.
+    pub fn try_submit_asking<'s>(
+        mut self,
+        stream: impl Into<Stream<'s>>,
+        if_busy: impl FnOnce(&mut (dyn FnMut() + Send)),
+    ) -> Result<Handle> {
+        let (core, stream) = (&self.plan.core, stream.into());
+        let device = core.gpu()?;
+        let prepare = match core.switches.is_on(Shortcut::Knocking) {
+            true => Slot::knock,
+            false => Slot::prepare,
+        };
+        device.context.enter(|| {
+            // SAFETY: a `Stream` borrows its stream, or its maker has promised to keep that alive.
+            unsafe { device.check_stream(stream.0) }?;
+            let gate = Gate::enter(&mut self, false, prepare)?;
+            // SAFETY: as above, and it has just been checked. If its work has failed, its write will too.
+            if unsafe { is_idle(stream.0) } == Ok(true) {
+                return Ok(gate.ring());
+            }
+            core.use_streams();
+            let (raw, mut queued) = (stream.0.expose_provenance(), None);
+            // If the call were never made, the submission would hold up its track for ever.
+            let mut call = Undo(|| {
+                let stream = Stream(with_exposed_provenance_mut(raw), PhantomData);
+                queued.get_or_insert_with(|| gate.leave_to(stream, device.context));
+            });
+            if_busy(&mut call.0);
+            drop(call);
+            queued.transpose().map(|_| gate.handle)
+        })
+    }
+
     fn enter_after(mut self, stream: Stream<'_>, may_wait: bool) -> Result<Handle> {
-        let core = &self.plan.core;
-        let context = core.meet(stream)?;
+        let context = self.plan.core.meet(stream)?;
+        let gate = Gate::enter(&mut self, may_wait, Slot::prepare)?;
+        gate.leave_to(stream, context).map(|()| gate.handle)
+    }
+}
+
+/// A submission that has been entered, and whose doorbell lacks its `first` word.
+struct Gate {
+    handle: Handle,
+    first: u64,
+}
+
+impl Gate {
+    /// Enters `submission`. `prepare` is to write the rest of its doorbell.
+    #[inline(always)]
+    fn enter(
+        submission: &mut Submission<'_>,
+        may_wait: bool,
+        prepare: fn(Slot, &Doorbell, Command) -> u64,
+    ) -> Result<Self> {
         let mut first = 0;
-        let handle = self.enter(may_wait, |slot, bell, command| {
-            first = slot.prepare(bell, command)
+        let handle = submission.enter(may_wait, |slot, bell, command| {
+            first = prepare(slot, bell, command);
         })?;
+        Ok(Self { handle, first })
+    }
+
+    fn slot(&self) -> Slot {
+        let Handle { core, name, .. } = &self.handle;
+        core.map.slot(name.0, name.1)
+    }
+
+    /// Lets it begin.
+    #[inline(always)]
+    fn ring(self) -> Handle {
+        self.slot().finish(self.first);
+        let mut ledger = self.handle.core.lock();
+        // The launcher may have found nothing that could begin.
+        ledger.wake();
+        ledger.flight.retire();
+        drop(ledger);
+        self.handle
+    }
+
+    /// Has `stream` let it begin. If the driver refuses, it is cancelled.
+    fn leave_to(&self, stream: Stream<'_>, context: &Context) -> Result<()> {
+        let core = &self.handle.core;
         // Beside a resident kernel the service thread looks every millisecond, which is soon enough for a
         // gate. Waking it would take a system call. The launcher calls it when the kernel leaves.
         core.is_called.store(true, Ordering::Relaxed);
-        if !core.lock().is_resident() {
+        let mut ledger = core.lock();
+        ledger.flight.retire();
+        let is_resident = ledger.is_resident();
+        // The driver may hold up the call below until our kernel has left.
+        drop(ledger);
+        if !is_resident {
             core.call_service();
         }
-        // The ledger is unlocked by now: the driver may hold this call up until our kernel has left.
-        let word = core.map.slot(handle.name.0, handle.name.1).word(0);
-        let address = word.address();
+        let (address, first) = (self.slot().word(0).address(), self.first);
         // SAFETY: the slot is this submission's until the word has been written. The stream's write
         // is a release of system scope, acquired by the front block's poll.
         let queued = context
             .enter(|| unsafe { driver::cuStreamWriteValue64_v2(stream.0, address, first, 0) });
         if queued.is_err() {
-            handle.cancel();
-            // Release, system scope: acquired by the front block's poll.
-            word.store_release_sys(first);
+            self.handle.cancel();
+            self.slot().finish(first);
         }
-        queued.map(|()| handle)
+        queued
     }
 }
 

@@ -352,7 +352,8 @@ impl<'p> Submission<'p> {
             return Err(Obstacle::NoParcel);
         }
         ledger.complete(&mut booking, duties);
-        ring(booking.slot(&core.map), &booking.bell, booking.command);
+        let slot = booking.slot(&core.map);
+        ring(slot, &booking.bell, booking.command);
 
         // The books are kept while the device is at work.
         let (name, has_given) = (booking.name(), booking.given.is_some());
@@ -360,10 +361,12 @@ impl<'p> Submission<'p> {
         ledger.flight.tracks[name.0 as usize].push(booking);
         ledger.flight.note(name);
         ledger.wake();
+        let is_gate = !slot.has_rung();
+        ledger.flight.has_gates |= is_gate;
         // Reading `done` misses the cache whenever the device has written it, so a burst does so only now and
-        // then, unless it needs boxes and parcels back, or its learner has to know what is over.
-        let is_burst = ledger.flight.tracks[0].bookings.len() > 2;
-        if has_given || is_timed || !is_burst || name.1.is_multiple_of(16) {
+        // then, unless it needs boxes and parcels back, or its learner has to know what is over. A gate is in a hurry too.
+        let is_hurried = is_gate || ledger.flight.tracks[0].bookings.len() > 2;
+        if has_given || is_timed || !is_hurried || name.1.is_multiple_of(16) {
             ledger.flight.retire();
         }
         if is_timed {

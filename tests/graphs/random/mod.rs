@@ -238,7 +238,9 @@ on_both! {
             all = all.blocks(4);
         }
         let (_, stats) = check("every shortcut", all.clone(), seeds(backend, 0..16), Style::Replayed);
-        for (&shortcut, first) in Shortcut::ALL.iter().zip((100..).step_by(100)) {
+        // A knock needs a CUDA stream, and is tested with those.
+        let shortcuts = Shortcut::ALL.iter().filter(|&&shortcut| shortcut != Shortcut::Knocking);
+        for (&shortcut, first) in shortcuts.zip((100..).step_by(100)) {
             assert_ne!(stats.taken(shortcut), 0, "{shortcut:?} was never taken");
             let (setting, without) = (format!("no {shortcut:?}"), all.clone().shortcut(shortcut, false));
             let (_, stats) = check(&setting, without, seeds(backend, first..first + 3), Style::Replayed);

@@ -9,6 +9,7 @@ mod chain;
 mod edges;
 mod gates;
 mod image;
+mod knocks;
 mod moves;
 mod parcels;
 mod rig;

@@ -196,10 +196,10 @@ fn broadcast(number: u32, checks_every_tag: bool) {
         let (rig, [input]) = (Rig::new(&[]), data());
         let line = rig.map.broadcast();
         let words = |n: u64| [n << 7 | 1; link::DOORBELL_WORDS];
-        line.announce(number.wrapping_sub(1), 0, 1, &words(1));
+        line.announce(number.wrapping_sub(1), 0, 1, &words(1), false);
         line.begin(number.wrapping_sub(1), 1);
         let front = || {
-            line.announce(number, 1, 2, &words(2));
+            line.announce(number, 1, 2, &words(2), false);
             input.set(1);
             line.begin(number, 7);
         };
@@ -212,7 +212,7 @@ fn broadcast(number: u32, checks_every_tag: bool) {
             if announcement.number() == number && (is_whole || !checks_every_tag) {
                 let expected = (2, ring::unpack(&words(2)));
                 assert_eq!(broadcast::unpack(heard), expected, "torn");
-                if let Some(epoch) = line.epoch(number) {
+                if let Some(epoch) = line.fate(number).epoch {
                     assert_eq!((announcement.track(), epoch, input.get()), (1, 8, 1));
                 }
             }

@@ -6,6 +6,7 @@
 //! track.
 
 mod inbox;
+mod knock;
 mod pace;
 mod parcel;
 mod phase;
@@ -18,7 +19,7 @@ use super::prepared::Kept;
 use crate::protocol::Map;
 use crate::protocol::board::Notice;
 use crate::protocol::ring::{self, Asked, flag};
-use crate::protocol::track::End;
+use crate::protocol::track::{End, Telling};
 use crate::sys;
 pub(super) use inbox::Inbox;
 use inbox::{ENDED, ORDERS, WORDS};
@@ -27,9 +28,7 @@ use perennial_shared::block::Front;
 use perennial_shared::hub::Event;
 use phase::*;
 use poll::Probe;
-
-/// The thread that starts and ends submissions. In a block of the usual size, its warp does not poll.
-const LAST: u32 = sys::THREADS - 1;
+use track::LAST;
 
 /// Sets the front block up, at the start of a launch.
 #[inline(always)]
@@ -40,7 +39,7 @@ pub(super) fn begin(map: &Map, arena: &mut Arena) {
 }
 
 /// Acts on the `last` news, and polls. A submission that has `Ended` is finished first. If the poll then
-/// finds just that track's next doorbell, this makes a quick start, and serves no track.
+/// finds just that track's next doorbell, this makes a quick start or answers its [`knock`], and serves no track.
 ///
 /// Says whether this block can run that submission at once. If not, `last` is left as what [`consider`] has
 /// to act on.
@@ -50,7 +49,7 @@ pub(super) fn await_news(last: &mut News, thread: u32) -> bool {
         return false;
     }
     let (arena, (index, front), has_ended) = (arena(), current(), *last == News::Ended);
-    // The polling warps make ready while the last one tells the host.
+    // The polling warps make ready while the last one sees to the end.
     let is_finisher = has_ended && finish(index, &front, thread);
     // SAFETY: the last write of the watch came before a barrier, and so will the next.
     let (mut watch, kept) = (unsafe { (*arena).inbox.watch }, Kept::read(thread));
@@ -68,7 +67,7 @@ pub(super) fn await_news(last: &mut News, thread: u32) -> bool {
         *last = News::Overdue;
         return false;
     }
-    let aim = has_ended.then(|| pace.aim());
+    let mut aim = pace.aim(has_ended);
     if is_finisher {
         // SAFETY: the poll that is under way meanwhile touches only the inbox's words, until its vote. In a
         // small block it also reads the tracks, but after the barrier below.
@@ -79,12 +78,16 @@ pub(super) fn await_news(last: &mut News, thread: u32) -> bool {
     if WORDS as u32 > sys::THREADS {
         sys::sync_threads();
     }
-    if !poll::watch(watch, index, own, thread, aim) {
+    if !poll::watch(watch, index, own, thread, &mut aim) {
         return false;
     }
     *last = News::Started;
     // SAFETY: the poll ended with a barrier after it wrote the words, and another comes before the next.
     let words = inbox::doorbell(unsafe { &(*arena).inbox.words }, index);
+    if ring::is_knock(&words) {
+        *last = knock::answer(index, &words, &kept, aim, thread);
+        return *last == News::Ready;
+    }
     let bell = ring::unpack(&words);
     if bell.has(flag::PARCEL) {
         parcel::deliver(index);
@@ -95,11 +98,10 @@ pub(super) fn await_news(last: &mut News, thread: u32) -> bool {
         if thread == LAST {
             // The short way of a brief plan is compiled apart from the rest.
             if bell.has(flag::BRIEF) {
-                track::start(&map(), &mut (*arena).state, index, &words);
-                (*arena).active.begin(&map(), index, &bell.job(0), false);
-                (*arena).active.keep_parameters(&bell);
+                track::start(&map(), &mut (*arena).state, index, &words, false);
+                (*arena).active.begin_brief(&map(), index, &bell);
             } else {
-                track::start(&map(), &mut (*arena).state, index, &words);
+                track::start(&map(), &mut (*arena).state, index, &words, false);
             }
         }
         if thread == sys::THREADS / 4 {
@@ -116,11 +118,9 @@ pub(super) fn await_news(last: &mut News, thread: u32) -> bool {
 /// block wrote for it: every action that writes ends with one, and a brief item has no signals and no trace.
 #[inline(always)]
 fn finish(track: u32, front: &Front, thread: u32) -> bool {
-    // The commonest case comes first, with as few tests as it can have.
-    if (front.phase == IN_FRONT) & (front.flags & (flag::LIGHT | flag::RETURNS) == flag::LIGHT) {
-        if thread == LAST {
-            track::tell_host(&map(), track, front);
-        }
+    // The commonest case comes first: a brief plan's turn has told the host.
+    // SAFETY: `Active` was last written before the turn, or the decision, that has just ended.
+    if (front.phase == IN_FRONT) & (unsafe { (*arena()).active.telling } != Telling::Later) {
         return thread == LAST;
     }
     let waits = (thread + sys::WARP > LAST) & (front.phase == COLLECTING);

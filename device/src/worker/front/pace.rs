@@ -20,10 +20,14 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    /// The aim, for a host that has been told just now.
+    /// The aim, if the host `is_told` of an end just now.
     #[inline(always)]
-    pub fn aim(&self) -> u32 {
-        now().wrapping_add_signed(self.ticks)
+    pub fn aim(&self, is_told: bool) -> Aim {
+        let (at, late) = match is_told {
+            true => (now().wrapping_add_signed(self.ticks), -1),
+            false => (0, i32::MAX),
+        };
+        Aim { at, late }
     }
 
     /// The next pace. It aims ever sooner until it misses, which it does about one time in seven. One answer far from the aim
@@ -31,7 +35,7 @@ impl Pace {
     #[inline(always)]
     pub fn learned(self) -> Self {
         let Self { ticks, late, hits } = self;
-        let (ticks, hits) = if (0..TRIP / 6).contains(&late) {
+        let (ticks, hits) = if late == 0 {
             (ticks - STEP / 7 - hits, hits.clamp(0, STEP) + 1)
         } else if (0..2 * TRIP).contains(&late) {
             (ticks + STEP, 0)
@@ -51,14 +55,32 @@ fn now() -> u32 {
     if TRIP == 0 { 0 } else { sys::ticks() }
 }
 
-/// Holds a poll back until the `aim`, if it might not be back by then. Gives how late it leaves.
-#[inline(always)]
-pub(super) fn hold(aim: u32) -> i32 {
-    loop {
-        let late = now().wrapping_sub(aim) as i32;
-        if !(-TRIP..0).contains(&late) {
-            return late;
+/// When one poll should leave.
+#[derive(Clone, Copy)]
+pub(super) struct Aim {
+    at: u32,
+    /// How long after that the last poll left. It is negative until one has left on time, and zero for that one however
+    /// late it was. With no aim it is the largest number.
+    pub late: i32,
+}
+
+impl Aim {
+    /// Holds a poll back until the aim, if it might not be back by then. The poll before is held until a trip earlier,
+    /// which is when it is most likely to find a knock.
+    #[inline(always)]
+    pub fn hold(&mut self) {
+        if self.late == i32::MAX {
+            return;
         }
-        sys::keep_rolled();
+        let since = || now().wrapping_sub(self.at) as i32;
+        let mut late = since();
+        if (-2 * TRIP..0).contains(&late) {
+            let until = if late < -TRIP { -TRIP } else { 0 };
+            while late < until {
+                late = since();
+                sys::keep_rolled();
+            }
+        }
+        self.late = if self.late < 0 { late.min(0) } else { late };
     }
 }

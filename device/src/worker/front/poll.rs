@@ -4,7 +4,7 @@
 //! rest, the threads that poll only compare, and vote.
 
 use super::inbox::{BELL, ORDERS, TRACK_WORDS, WORDS, Watch, first_word};
-use super::pace;
+use super::pace::Aim;
 use super::phase::{PENDING, RUNNING};
 use crate::protocol::ring;
 use crate::sys::{self, Word};
@@ -20,10 +20,9 @@ pub(super) fn watch(
     current: u32,
     own: Probe,
     thread: u32,
-    aim: Option<u32>,
+    aim: &mut Aim,
 ) -> bool {
     let (kept, count) = (arena(), watch.words());
-    let mut late;
     let has_come = loop {
         // `can_start` says that this thread's words allow a quick start, and `is_quiet` that they have no
         // news. The block votes on each below.
@@ -51,7 +50,7 @@ pub(super) fn watch(
         // slows it.
         watch.polls = watch.polls.wrapping_add(1);
         let skips = watch.is_calm & !watch.polls.is_multiple_of(sys::POLLS_A_REQUEST);
-        late = aim.map_or(i32::MAX, pace::hold);
+        aim.hold();
         if (u32::from(skips)..count).contains(&thread) {
             read(own, thread);
         }
@@ -83,7 +82,7 @@ pub(super) fn watch(
         // SAFETY: other threads read the count before the votes above, or after the caller's next barrier.
         unsafe {
             (*kept).inbox.watch.polls = watch.polls;
-            (*kept).inbox.watch.pace.late = if has_come { late } else { i32::MAX };
+            (*kept).inbox.watch.pace.late = if has_come { aim.late } else { i32::MAX };
         }
     }
     has_come
@@ -151,10 +150,7 @@ impl Probe {
         word = if index == 0 { map.request().word } else { word };
         let (mut mask, mut wanted) = (u64::MAX, old);
         if is_bell & expects & (track == current) {
-            (mask, wanted) = (
-                0xffff << 48 | ring::quick_start_blockers(in_bell),
-                sequence << 48,
-            );
+            (mask, wanted) = (ring::quick_start_mask(in_bell), sequence << 48);
         }
         let address = word.address();
         Self {

@@ -12,6 +12,9 @@ use perennial_shared::hub::Event;
 use perennial_shared::program::{BANK_EPOCH, BANK_PARAMETERS, Header};
 use perennial_shared::{PARTITIONS, TRACKS};
 
+/// The thread that starts and ends submissions. In a block of the usual size, its warp does not poll.
+pub(super) const LAST: u32 = sys::THREADS - 1;
+
 /// How long the front block waits for the workers before it looks for news: at first one of their turns, and
 /// then a few trips over the bus, during each of which it cannot see them end.
 const COLLECT_TICKS: u32 = 20 * sys::TICKS_PER_US;
@@ -73,13 +76,13 @@ pub(super) fn admit(map: &Map, arena: &mut Arena, track: u32) {
         return halt(map, state, track);
     }
     state.claims[track as usize % TRACKS].begin(0);
-    start(map, state, track, &words);
+    start(map, state, track, &words, false);
 }
 
 /// Begins the submission whose doorbell is `words`: leaves it for this block to run, broadcasts it if the
-/// workers are idle, or opens its queues.
+/// workers are idle, or opens its queues. If it `is_early`, a broadcast is only made ready.
 #[inline(always)]
-pub(super) fn start(map: &Map, state: &mut State, track: u32, words: &Bell) {
+pub(super) fn start(map: &Map, state: &mut State, track: u32, words: &Bell, is_early: bool) {
     let (bell, front) = (
         ring::unpack(words),
         &mut state.tracks[track as usize % TRACKS],
@@ -92,18 +95,24 @@ pub(super) fn start(map: &Map, state: &mut State, track: u32, words: &Bell) {
         // share a bank clash (rule 2).
         unsafe { ((bell.bank + BANK_PARAMETERS) as *mut [u64; 4]).write(bell.parameters) };
     }
+    let mut job = bell.job(front.sequence);
     let phase = if bell.has(flag::BRIEF) {
         IN_FRONT
-    } else if bell.has(flag::BROADCAST) & (state.running == 0) {
+    } else if is_early | bell.has(flag::BROADCAST) & (state.running == 0) {
         // This load is not waited for until the stores and the fence below are under way.
-        let (epoch, number) = (count_epoch(&bell), state.broadcasts.wrapping_add(1));
-        let collects = bell.has(flag::COLLECT);
+        job.epoch = count_epoch(&bell);
+        let (collects, number) = (bell.has(flag::COLLECT), state.broadcasts.wrapping_add(1));
         map.broadcast()
-            .announce(number, track, front.sequence, words);
+            .announce(number, track, front.sequence, words, is_early);
         let shares = u32::from(bell.items) + u32::from(collects);
         map.track(track).begin(shares, Telling::of(&bell));
-        map.broadcast().begin(number, epoch);
-        map.count(Event::Broadcast);
+        if is_early {
+            // Release, GPU scope, for the store in `Broadcast::begin_lightly`.
+            sys::fence_release_gpu();
+        } else {
+            map.broadcast().begin(number, job.epoch);
+            map.count(Event::Broadcast);
+        }
         state.broadcasts = number;
         if collects { COLLECTING } else { RUNNING }
     } else {
@@ -113,7 +122,7 @@ pub(super) fn start(map: &Map, state: &mut State, track: u32, words: &Bell) {
     enter(front, phase);
     state.running |= u32::from(phase != IN_FRONT) << track;
     front.flags = bell.flags;
-    state.claims[track as usize % TRACKS].job = bell.job(front.sequence);
+    state.claims[track as usize % TRACKS].job = job;
 }
 
 #[inline(always)]
@@ -137,12 +146,17 @@ fn open_queues(map: &Map, track: u32, bell: &Doorbell, sequence: u64) {
     }
 }
 
-/// Counts a submission in the bank of `bell`, and gives how many came before. Only this block uses the word.
+/// The word that counts the submissions in the `bank` of one that has yet to begin. Only this block uses it.
+#[inline(always)]
+pub(super) fn epochs(bank: u64) -> Word {
+    // SAFETY: the host keeps the bank until the submission is over.
+    unsafe { Word::at(bank + BANK_EPOCH) }
+}
+
+/// Counts a submission in the bank of `bell`, and gives how many came before.
 #[inline(always)]
 fn count_epoch(bell: &Doorbell) -> u32 {
-    // SAFETY: the host keeps the bank until the submission is over, and both callers come here before they
-    // let it begin.
-    let word = unsafe { Word::at(bell.bank + BANK_EPOCH) };
+    let word = epochs(bell.bank);
     let before = word.load_relaxed_gpu() as u32;
     word.add_relaxed_gpu(1);
     before

@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(1);
 
 /// Calls its function when it is dropped, and so on a panic too.
-struct Undo<F: FnMut()>(F);
+pub(crate) struct Undo<F: FnMut()>(pub F);
 
 impl<F: FnMut()> Drop for Undo<F> {
     fn drop(&mut self) {

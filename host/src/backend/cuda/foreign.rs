@@ -3,7 +3,6 @@
 use super::{Device, driver};
 use crate::{Error, ErrorKind, Result};
 use cust::sys::{CUmemorytype, CUpointer_attribute as Attribute, CUstream};
-use std::ptr::null_mut;
 
 fn attribute(attribute: Attribute, address: u64) -> Result<u64> {
     let mut value = 0;
@@ -69,6 +68,18 @@ unsafe fn refuse_capture(stream: CUstream) -> Result<()> {
     }
 }
 
+/// Whether all the work in `stream` has ended.
+///
+/// # Safety
+/// The stream is alive. It is not being captured, which the question would spoil.
+pub(crate) unsafe fn is_idle(stream: CUstream) -> Result<bool> {
+    // SAFETY: the caller keeps the stream alive.
+    match unsafe { driver::cuStreamQuery(stream) } {
+        Err(Error::Cuda { code, .. }) if code == driver::NOT_READY => Ok(false),
+        answer => answer.map(|()| true),
+    }
+}
+
 impl Device {
     /// Refuses a range that is not all mapped, in one allocation of this GPU's memory.
     pub fn check_memory(&self, address: u64, bytes: usize) -> Result<()> {
@@ -121,14 +132,16 @@ impl Device {
     /// Refuses a stream of another context, and one whose work would be recorded instead of run.
     ///
     /// # Safety
-    /// The stream is alive.
+    /// The stream is alive, and the context has been entered.
     pub unsafe fn check_stream(&self, stream: CUstream) -> Result<()> {
-        let mut context = null_mut();
-        // SAFETY: the caller keeps the stream alive, and the pointer is to a local.
-        self.context.enter(|| unsafe {
-            refuse_capture(stream)?;
-            driver::cuStreamGetCtx(stream, &raw mut context)
-        })?;
+        // SAFETY: the caller keeps the stream alive.
+        unsafe { refuse_capture(stream) }?;
+        // The default stream is that of the context which has been entered.
+        let mut context = self.context.handle.0;
+        if !stream.is_null() {
+            // SAFETY: the caller keeps the stream alive, and the pointer is to a local.
+            unsafe { driver::cuStreamGetCtx(stream, &raw mut context) }?;
+        }
         if context != self.context.handle.0 {
             let ordinal = self.gpu.ordinal;
             let problem = format!("the stream is not in the primary context of GPU {ordinal}");
@@ -146,12 +159,8 @@ impl Device {
     /// The stream is alive.
     pub unsafe fn is_stream_idle(&self, stream: CUstream) -> Result<bool> {
         // SAFETY: the caller keeps the stream alive.
-        let query =
-            || unsafe { refuse_capture(stream).and_then(|()| driver::cuStreamQuery(stream)) };
-        match self.context.enter(query) {
-            Err(Error::Cuda { code, .. }) if code == driver::NOT_READY => Ok(false),
-            answer => answer.map(|()| true),
-        }
+        self.context
+            .enter(|| unsafe { refuse_capture(stream).and_then(|()| is_idle(stream)) })
     }
 
     /// Waits for the work in the legacy default stream, by way of a copy in a *blocking* stream, which

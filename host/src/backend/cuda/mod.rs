@@ -8,9 +8,9 @@ mod kernel;
 mod launch;
 mod memory;
 
-pub(crate) use context::{Context, Owned};
+pub(crate) use context::{Context, Owned, Undo};
 pub(crate) use entry::EntryPoint;
-pub(crate) use foreign::{Residence, residence};
+pub(crate) use foreign::{Residence, is_idle, residence};
 pub(crate) use kernel::function;
 pub(super) use kernel::open;
 

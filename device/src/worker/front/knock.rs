@@ -1,0 +1,139 @@
+//! Makes a submission ready between the host's knock and its ring (rule 1).
+
+use super::inbox::{BELL, Bell, first_word};
+use super::pace::Aim;
+use super::phase::{IN_FRONT, PENDING, enter};
+use super::track::{self, LAST};
+use crate::protocol::Map;
+use crate::protocol::ring::{self, Slot, flag};
+use crate::sys;
+use crate::worker::arena::{arena, map};
+use crate::worker::decision::News;
+use crate::worker::patch;
+use crate::worker::prepared::Kept;
+use perennial_shared::TRACKS;
+use perennial_shared::block::State;
+use perennial_shared::hub::Event;
+
+/// How long the blocks stand ready for the ring.
+const READY_TICKS: u32 = 4 * sys::TICKS_PER_US;
+
+/// Does all of a quick start of track `index` that can be taken back, and waits a little for the ring. `words` is the
+/// doorbell with its knock. The news is `Ready` if this block can run the submission at once, and `None` if that has not
+/// begun.
+#[inline(always)]
+pub(super) fn answer(index: u32, words: &Bell, kept: &Kept, aim: Aim, thread: u32) -> News {
+    let (arena, bell) = (arena(), ring::unpack(words));
+    // SAFETY: the state was last written before the poll's vote. Until the barrier below, the last thread has `Active`,
+    // and `find` the excerpt.
+    let (slot, can_start, is_found) = unsafe {
+        let sequence = (*arena).state.tracks[index as usize % TRACKS].sequence;
+        if bell.has(flag::BRIEF) & (thread == LAST) {
+            (*arena).active.begin_brief(&map(), index, &bell);
+        }
+        (
+            map().slot(index, sequence),
+            // An open queue could not be taken back.
+            bell.has(flag::BRIEF) | ((*arena).state.running == 0),
+            bell.has(flag::BRIEF) && kept.find(bell.plan, thread),
+        )
+    };
+    // SAFETY: from this barrier to the function's last, only the last thread touches the state and `expects`.
+    let state = || unsafe { &mut (*arena).state };
+    sys::sync_threads();
+    // Side by side, the last thread starts, the last warps patch, and the first warp waits.
+    if can_start & (thread == LAST) {
+        track::start(&map(), state(), index, words, true);
+        map().count(Event::Knock);
+    }
+    if is_found {
+        patch::apply_first(thread);
+    }
+    let has_rung =
+        !sys::warp_all(thread < sys::WARP) || await_ring(slot, words, index, aim, thread);
+    let goes = sys::vote(has_rung & can_start);
+    if goes & is_found & !bell.has(flag::TIMED) {
+        return News::Ready;
+    }
+    if goes & (thread == LAST) {
+        let_go(&map(), state(), index);
+    } else if thread == LAST {
+        if can_start {
+            take_back(&map(), state(), index);
+        }
+        // SAFETY: as for `state`. The knock may stay for long, and is not to be answered again.
+        unsafe { (*arena).inbox.watch.expects = false };
+    }
+    sys::sync_threads();
+    match (goes, is_found) {
+        (true, true) => News::Ready,
+        (true, false) => News::Started,
+        (false, _) => News::None,
+    }
+}
+
+/// For one warp: polls the `slot` of `track` for a while, and says whether the `knock` there has become a ring, with the
+/// same orders.
+#[inline(always)]
+fn await_ring(slot: Slot, knock: &Bell, track: u32, mut aim: Aim, thread: u32) -> bool {
+    let (began, rung) = (sys::ticks(), ring::rung(knock[0]));
+    loop {
+        aim.hold();
+        let (mut has_rung, mut is_same) = (true, true);
+        // The threads read one word each, so that both cost one trip. On the CPU, one reads word 0 and then the orders.
+        for k in 0..2u32.div_ceil(sys::WARP) {
+            let (index, old, wanted) = match (thread + k) % 2 {
+                0 => (0, knock[0], rung),
+                _ => (ring::ORDERS, knock[ring::ORDERS], knock[ring::ORDERS]),
+            };
+            // Acquire, system scope: pairs with `Slot::finish`, or with a stream's write.
+            let word = slot.word(index).load_acquire_sys();
+            (has_rung, is_same) = (has_rung & (word == wanted), is_same & (word == old));
+        }
+        if sys::warp_all(has_rung) {
+            if thread == 0 {
+                // SAFETY: other threads read the inbox before the last barrier, and after the next.
+                let inbox = unsafe { &mut (*arena()).inbox };
+                inbox.words[first_word(track) as usize + BELL] = rung;
+                inbox.watch.pace.late = aim.late;
+            }
+            return true;
+        }
+        if !sys::warp_all(is_same & (sys::ticks().wrapping_sub(began) < READY_TICKS)) {
+            return false;
+        }
+        sys::relax();
+        sys::keep_rolled();
+    }
+}
+
+/// Begins the submission of `track`, which was started early.
+#[inline(always)]
+fn let_go(map: &Map, state: &mut State, track: u32) {
+    let (front, claim) = (
+        &mut state.tracks[track as usize % TRACKS],
+        &state.claims[track as usize % TRACKS],
+    );
+    if front.phase != IN_FRONT {
+        match front.flags & flag::LIGHT {
+            0 => map.broadcast().begin(state.broadcasts, claim.job.epoch),
+            _ => (map.broadcast()).begin_lightly(state.broadcasts, claim.job.epoch),
+        }
+        map.count(Event::Broadcast);
+    }
+    if front.flags & flag::TIMED != 0 {
+        front.began = sys::now();
+    }
+}
+
+/// Leaves `track` as it was before its submission was started early.
+#[inline(always)]
+fn take_back(map: &Map, state: &mut State, track: u32) {
+    let front = &mut state.tracks[track as usize % TRACKS];
+    if front.phase != IN_FRONT {
+        state.broadcasts = map.broadcast().withdraw(state.broadcasts);
+        state.running = 0;
+        track::epochs(state.claims[track as usize % TRACKS].job.bank).add_relaxed_gpu(u64::MAX);
+    }
+    enter(front, PENDING);
+}

@@ -1,0 +1,99 @@
+//! Submissions that ask after a stream while the blocks make ready.
+
+use crate::foreign::{self, Kernel};
+use crate::rig::{Rig, assert_all, builder, gpu_cases};
+use crate::tasks::{mix, step};
+use perennial::{Backend, Binding, Param, Result, Shortcut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+gpu_cases!(
+    a_submission_follows_the_stream_whether_that_is_idle_or_busy,
+    with_the_shortcut_off_no_one_knocks,
+    the_stream_is_waited_for_even_if_the_call_is_not_made,
+);
+
+/// Runs a plan of so many `tiles` on two buffers in turn, and now and then a foreign kernel just before. That ends at
+/// once, or after the blocks have stopped waiting for it.
+fn mixed(rig: &Rig, tiles: usize, is_pinned: bool, rounds: u32) -> Result<()> {
+    let (stream, kernel, len) = (foreign::stream(), Kernel::load(), 64 * tiles);
+    let (x, k) = (Binding::new(len), Param::new(0));
+    let plan = rig.plan_of(|graph| {
+        graph
+            .add(step(x.chunks(64).update(), &k))
+            .cost(Duration::from_micros(1));
+    })?;
+    let buffer = || {
+        if is_pinned {
+            rig.pinned(len)
+        } else {
+            rig.buffer(len)
+        }
+    };
+    let (buffers, mut wanted, mut busy) = ([buffer()?, buffer()?], [0; 2], 0);
+    for round in 0..rounds {
+        let side = round as usize % 2;
+        let delay = [0, 0, 30]
+            .get(round as usize % 11)
+            .map(|&us| Duration::from_micros(us));
+        if let Some(delay) = delay.filter(|_| round % 3 != 0) {
+            kernel.step(&stream, &buffers[side], !round, delay);
+            wanted[side] = mix(wanted[side], !round);
+        }
+        let submission = plan.with().bind(&x, &buffers[side]).set(&k, round);
+        let if_busy = |call: &mut (dyn FnMut() + Send)| {
+            busy += 1;
+            call();
+        };
+        submission.try_submit_asking(&stream, if_busy)?.wait()?;
+        wanted[side] = mix(wanted[side], round);
+    }
+    assert!(
+        (1..=rounds / 4).contains(&busy),
+        "the stream was busy {busy} times"
+    );
+    (buffers.iter().zip(wanted)).for_each(|(buffer, wanted)| assert_all(buffer, wanted));
+    Ok(())
+}
+
+fn a_submission_follows_the_stream_whether_that_is_idle_or_busy(backend: Backend) -> Result<()> {
+    let rig = Rig::new(backend)?;
+    for (tiles, is_pinned) in [(1, false), (1, true), (40, false), (40, true)] {
+        let before = rig.stats()?;
+        mixed(&rig, tiles, is_pinned, 3000)?;
+        let after = rig.stats()?;
+        let way = if tiles == 1 {
+            Shortcut::FrontBlock
+        } else {
+            Shortcut::Broadcast
+        };
+        for shortcut in [Shortcut::Knocking, way] {
+            assert!(
+                after.taken(shortcut) > before.taken(shortcut),
+                "{shortcut:?}, {tiles} tiles"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn with_the_shortcut_off_no_one_knocks(backend: Backend) -> Result<()> {
+    let rig = Rig::of(builder(backend).shortcut(Shortcut::Knocking, false))?;
+    mixed(&rig, 4, false, 300)?;
+    assert_eq!(rig.stats()?.taken(Shortcut::Knocking), 0);
+    Ok(())
+}
+
+fn the_stream_is_waited_for_even_if_the_call_is_not_made(backend: Backend) -> Result<()> {
+    let (rig, stream, kernel) = (Rig::new(backend)?, foreign::stream(), Kernel::load());
+    let stepper = rig.stepper(4)?;
+    kernel.step(&stream, &stepper.x, 1, Duration::from_millis(20));
+    let submission = stepper.plan.with().set(&stepper.k, 2);
+    submission.try_submit_asking(&stream, |_| ())?.wait()?;
+    kernel.step(&stream, &stepper.x, 3, Duration::from_millis(20));
+    let submission = stepper.plan.with().set(&stepper.k, 4);
+    let panics = || submission.try_submit_asking(&stream, |_| panic!("before the call"));
+    assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
+    stepper.check(1..=4);
+    Ok(())
+}
