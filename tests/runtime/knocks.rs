@@ -32,6 +32,7 @@ fn mixed(rig: &Rig, tiles: usize, is_pinned: bool, rounds: u32) -> Result<()> {
     };
     let (buffers, mut wanted, mut busy) = ([buffer()?, buffer()?], [0; 2], 0);
     for round in 0..rounds {
+        rig.feed();
         let side = round as usize % 2;
         let delay = [0, 0, 30]
             .get(round as usize % 11)
