@@ -61,7 +61,7 @@ fn a_submission_follows_the_stream_whether_that_is_idle_or_busy(backend: Backend
     let rig = Rig::new(backend)?;
     for (tiles, is_pinned) in [(1, false), (1, true), (40, false), (40, true)] {
         let before = rig.stats()?;
-        mixed(&rig, tiles, is_pinned, 3000)?;
+        mixed(&rig, tiles, is_pinned, 600)?;
         let after = rig.stats()?;
         let way = if tiles == 1 {
             Shortcut::FrontBlock

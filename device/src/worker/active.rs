@@ -31,6 +31,8 @@ pub(super) struct Active {
     /// How this block tells the host, if its item ends in this turn. It is `Later` but for a plan's one end, and
     /// a brief plan that has had a quick start.
     pub telling: Telling,
+    /// Whether it then retires its share at once too. It does for an item that comes straight from a broadcast.
+    pub retires: bool,
 }
 
 impl Active {
@@ -45,7 +47,7 @@ impl Active {
     #[inline(always)]
     pub fn begin(&mut self, map: &Map, claim: u32, job: &Job, is_alone: bool) {
         (self.image, self.bank, self.parameters) = (job.image, job.bank, job.bank);
-        self.telling = Telling::Later;
+        (self.telling, self.retires) = (Telling::Later, false);
         self.status = map.status(sys::block_idx_x(), claim).address();
         (self.claim, self.patience) = (claim, if is_alone { sys::PATIENCE } else { 0 });
     }

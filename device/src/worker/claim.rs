@@ -18,15 +18,17 @@ const OWN_PARTITION: u32 = (1 << TRACKS) - 1;
 
 /// Counts the current claim's item as finished, which leaves the claim *spent*. While its queue has a ticket
 /// left for every worker, it stays held in the hope of another, so that many items retire with one atomic.
-/// The item that is its plan's one end has told the host already (rule 6).
+/// One that came straight from a broadcast has retired already (rule 6).
 #[inline(always)]
 pub(super) fn end_item(arena: &mut Arena) {
     let (map, index) = (arena.map(), arena.active.claim);
     let claim = claim(&mut arena.state, index);
     claim.finished += 1;
-    if arena.active.telling != Telling::Later {
-        give_up(&map, &mut arena.state, index, End::Told);
-        map.count(Event::EarlyEnd);
+    if arena.active.retires {
+        free(&map, &mut arena.state, index);
+        if arena.active.telling != Telling::Later {
+            map.count(Event::EarlyEnd);
+        }
     } else if claim.left < map.launch().workers {
         give_up(&map, &mut arena.state, index, End::Whole);
     }
@@ -198,10 +200,15 @@ fn drop_claims(map: &Map, state: &mut State, mut claims: u32) {
 /// unfinished one too.
 #[inline(always)]
 fn give_up(map: &Map, state: &mut State, index: u32, end: End) {
-    state.held &= !(1 << index);
     let claim = claim(state, index);
     let items = claim.finished + u32::from(end == End::Short);
     map.track(index % TRACKS as u32)
         .retire(claim.job.sequence, items, end);
+    free(map, state, index);
+}
+
+#[inline(always)]
+fn free(map: &Map, state: &mut State, index: u32) {
+    state.held &= !(1 << index);
     map.status(sys::block_idx_x(), index).store_relaxed_gpu(0);
 }

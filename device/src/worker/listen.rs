@@ -43,6 +43,7 @@ pub(super) fn await_work(last: &mut News, notice: &mut Notice) -> bool {
                 .active
                 .begin(&map, announcement.track(), &(*claim).job, true);
             (*arena).active.keep_parameters(&bell);
+            (*arena).active.retires = true;
             if bell.has_one_end & ((*arena).state.rank + 1 == u32::from(bell.items)) {
                 (*arena).active.telling = Telling::of(&bell);
             }

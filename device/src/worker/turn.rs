@@ -4,7 +4,7 @@ use super::arena::{Arena, Position, arena, map, position};
 use super::cursor::Cursor;
 use crate::protocol::Map;
 use crate::protocol::board::Board;
-use crate::protocol::track::Telling;
+use crate::protocol::track::{End, Telling};
 use crate::sys::{self, Word};
 use core::hint::cold_path;
 use perennial_shared::TRACKS;
@@ -208,21 +208,21 @@ impl Turn {
         }
     }
 
-    /// Tells the host that the submission is over, if the end of this turn's item is also its end (rule 6).
+    /// Does what others are waiting for, as soon as the item has ended: it tells the host and retires the item's share, if
+    /// `Active` says so (rule 6). Otherwise both are left to the next decision.
     #[inline(always)]
-    pub fn tell(&self) {
+    pub fn end_item(&self) {
         // SAFETY: `Active` and the claim's job were written before the barrier that began this turn.
-        let (telling, index, sequence) = unsafe {
-            (
-                (*arena()).active.telling,
-                (*arena()).active.claim,
-                (*claim()).job.sequence,
-            )
-        };
-        if telling != Telling::Later {
+        let (active, sequence) = unsafe { (&(*arena()).active, (*claim()).job.sequence) };
+        let (telling, retires) = (active.telling, active.retires);
+        let track = map().track(active.claim % TRACKS as u32);
+        if retires | (telling != Telling::Later) {
             sys::sync_threads();
             if self.thread == sys::THREADS - 1 {
-                map().track(index % TRACKS as u32).tell(sequence, telling);
+                let is_told = track.tell(sequence, telling);
+                if retires {
+                    track.retire(sequence, 1, if is_told { End::Told } else { End::Whole });
+                }
             }
         }
         // The vote gives the last warp a place to come together, or the assembler would doubt that it does.

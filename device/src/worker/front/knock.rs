@@ -5,7 +5,7 @@ use super::pace::Aim;
 use super::phase::{IN_FRONT, PENDING, enter};
 use super::track::{self, LAST};
 use crate::protocol::Map;
-use crate::protocol::ring::{self, Slot, flag};
+use crate::protocol::ring::{self, Doorbell, Slot, flag};
 use crate::sys;
 use crate::worker::arena::{arena, map};
 use crate::worker::decision::News;
@@ -42,9 +42,15 @@ pub(super) fn answer(index: u32, words: &Bell, kept: &Kept, aim: Aim, thread: u3
     let state = || unsafe { &mut (*arena).state };
     sys::sync_threads();
     // Side by side, the last thread starts, the last warps patch, and the first warp waits.
+    let (map, mut cue) = (map(), (0, 0));
     if can_start & (thread == LAST) {
-        track::start(&map(), state(), index, words, true);
-        map().count(Event::Knock);
+        track::start(&map, state(), index, words, true);
+        map.count(Event::Knock);
+        // These are read now, so that the broadcast follows the ring at once.
+        cue = (
+            state().broadcasts,
+            state().claims[index as usize % TRACKS].job.epoch,
+        );
     }
     if is_found {
         patch::apply_first(thread);
@@ -56,10 +62,10 @@ pub(super) fn answer(index: u32, words: &Bell, kept: &Kept, aim: Aim, thread: u3
         return News::Ready;
     }
     if goes & (thread == LAST) {
-        let_go(&map(), state(), index);
+        let_go(&map, state(), index, &bell, cue);
     } else if thread == LAST {
         if can_start {
-            take_back(&map(), state(), index);
+            take_back(&map, state(), index);
         }
         // SAFETY: as for `state`. The knock may stay for long, and is not to be answered again.
         unsafe { (*arena).inbox.watch.expects = false };
@@ -107,22 +113,19 @@ fn await_ring(slot: Slot, knock: &Bell, track: u32, mut aim: Aim, thread: u32) -
     }
 }
 
-/// Begins the submission of `track`, which was started early.
+/// Begins the submission of `bell` in `track`, which was started early. If it is a broadcast, it has this `number`, and
+/// follows the `last` epoch.
 #[inline(always)]
-fn let_go(map: &Map, state: &mut State, track: u32) {
-    let (front, claim) = (
-        &mut state.tracks[track as usize % TRACKS],
-        &state.claims[track as usize % TRACKS],
-    );
-    if front.phase != IN_FRONT {
-        match front.flags & flag::LIGHT {
-            0 => map.broadcast().begin(state.broadcasts, claim.job.epoch),
-            _ => (map.broadcast()).begin_lightly(state.broadcasts, claim.job.epoch),
+fn let_go(map: &Map, state: &mut State, track: u32, bell: &Doorbell, (number, last): (u32, u32)) {
+    if !bell.has(flag::BRIEF) {
+        match bell.has(flag::LIGHT) {
+            true => map.broadcast().begin_lightly(number, last),
+            false => map.broadcast().begin(number, last),
         }
         map.count(Event::Broadcast);
     }
-    if front.flags & flag::TIMED != 0 {
-        front.began = sys::now();
+    if bell.has(flag::TIMED) {
+        state.tracks[track as usize % TRACKS].began = sys::now();
     }
 }
 
