@@ -125,7 +125,7 @@ impl Plan {
         given: &[Given<'_>],
         is_urgent: bool,
     ) -> PyResult<perennial::Handle> {
-        self.runtime.get().check()?;
+        self.runtime.get().get()?;
         let gate = self.gate(py, streams)?;
         let attempt = || {
             let with = submission(&self.inner, given);

@@ -53,13 +53,6 @@ impl Runtime {
         state.or_raise()
     }
 
-    /// Fails where [`get`](Self::get) would.
-    #[inline]
-    pub fn check(&self) -> PyResult<()> {
-        let refusal = self.state().as_ref().err().cloned();
-        refusal.map_or(Ok(()), Err).or_raise()
-    }
-
     /// Fails in a forked child, where the library would panic. Unlike `get`, it allows a closed runtime.
     pub fn refuse_child(&self) -> PyResult<()> {
         let has_forked = matches!(*self.state(), Err(Error::Forked));

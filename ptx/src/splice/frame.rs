@@ -2,7 +2,7 @@
 
 use super::header::FIELDS;
 use super::header::HEADER_BYTES;
-use super::kernel::is_whole_warps;
+use super::kernel::{is_whole_warps, product};
 use super::rewrite::{Home, OWN, Rewriter, Rewritten};
 use super::shape::small_reciprocal;
 use super::{gate, meet};
@@ -131,8 +131,7 @@ mov.u32 %v$warp, %v$next;
 
     /// The threads in a block, if the kernel was compiled for one size.
     fn known_threads(&self) -> Option<u32> {
-        let sizes = self.kernel.required_block?.into_iter();
-        Some(sizes.fold(1, u32::saturating_mul).clamp(1, 1024))
+        Some(product(self.kernel.required_block?).clamp(1, 1024))
     }
 
     /// Sets the fields of the header that are known already, so that the assembler can work with their values.

@@ -83,6 +83,11 @@ pub struct Kernel {
     pub(super) traits: Traits,
 }
 
+/// How many threads a block of these `sizes` has, or how many blocks a grid. It stops at the largest number.
+pub(super) fn product(sizes: [u32; 3]) -> u32 {
+    sizes.into_iter().fold(1, u32::saturating_mul)
+}
+
 /// Whether a block of these sizes has no warp that is only part full.
 pub(super) fn is_whole_warps(block: [u32; 3]) -> bool {
     let threads = block.into_iter().fold(1, u32::wrapping_mul);
@@ -124,9 +129,8 @@ impl Kernel {
             variables: Vec::new(),
             parameters: Vec::new(),
             required_block: dimensions(directives, ".reqntid"),
-            most_threads: dimensions(directives, ".maxntid").map_or(1024, |sizes| {
-                sizes.into_iter().fold(1, u32::saturating_mul).min(1024)
-            }),
+            most_threads: dimensions(directives, ".maxntid")
+                .map_or(1024, |sizes| product(sizes).min(1024)),
             functions: vec![own],
             literals: Vec::new(),
             shared: Vec::new(),

@@ -213,9 +213,10 @@ pub fn ordinary(
             arguments: (".param", format!("{name}_param_0")),
         };
         let rewritten = rewriter.rewrite();
-        let limit = match kernel.required_block.map_or(kernel.most_threads, |sizes| {
-            sizes.into_iter().fold(1, u32::saturating_mul)
-        }) {
+        let limit = match kernel
+            .required_block
+            .map_or(kernel.most_threads, kernel::product)
+        {
             1024.. => String::new(),
             threads => format!(".maxntid {}, 1, 1\n", threads.next_multiple_of(32)),
         };

@@ -1,7 +1,7 @@
 //! Checks a launch, and shares its blocks out among tiles.
 
 use super::header::Header;
-use super::kernel::{BARRIERS, Kernel};
+use super::kernel::{BARRIERS, Kernel, product};
 use super::meet::TALLY_BYTES;
 
 /// The most warps in a tile, up to which [`small_reciprocal`] is exact.
@@ -87,7 +87,6 @@ impl Header {
         per_tile: Option<u32>,
     ) -> Result<Self, String> {
         let Shape { grid, block, .. } = shape;
-        let product = |sizes: [u32; 3]| sizes.into_iter().fold(1, u32::saturating_mul);
         let (blocks, threads) = (product(grid), product(block));
         if !(1..1 << 31).contains(&blocks) {
             return Err(format!(

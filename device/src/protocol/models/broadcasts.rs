@@ -4,7 +4,7 @@
 
 use super::image::{Act, Body, FORTH, Image, pair};
 use super::rig::Rig;
-use super::{check_each, controls, data, wait};
+use super::{COLLECTED, check_each, controls, data, wait};
 use crate::protocol::broadcast::WORDS;
 use crate::protocol::ring::{Command, Doorbell, flag};
 use crate::protocol::track::Stop;
@@ -12,8 +12,6 @@ use crate::sys::model::{self, Half, check};
 use crate::worker::fault::{self, Cause};
 use core::cell::{OnceCell, RefCell};
 use std::vec::Vec;
-
-const COLLECTED: u16 = flag::BROADCAST | flag::COLLECT;
 
 /// The ordering that a control takes away.
 #[derive(Clone, Copy)]

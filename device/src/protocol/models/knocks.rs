@@ -2,12 +2,10 @@
 
 use super::image::{Act, Body, Image, Plan, pair};
 use super::rig::Rig;
-use super::{controls, data, wait};
+use super::{COLLECTED, controls, data, wait};
 use crate::protocol::ring::{Command, Doorbell, flag};
 use crate::sys::model::{self, Half, check};
 use perennial_shared::hub::Event;
-
-const COLLECTED: u16 = flag::BROADCAST | flag::COLLECT;
 
 /// A plan that runs `body` three times. Unless it is brief, it has counters, which need the right epoch.
 fn thrice(flags: u16, body: Body<'_>) -> Plan<'_> {

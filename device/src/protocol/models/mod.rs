@@ -16,10 +16,13 @@ mod rig;
 mod submissions;
 mod words;
 
+use crate::protocol::ring::flag;
 use crate::sys::{self, Word};
 use core::cell::UnsafeCell;
 use perennial_shared::Line;
 use std::boxed::Box;
+
+const COLLECTED: u16 = flag::BROADCAST | flag::COLLECT;
 
 /// A value whose every access loom checks.
 type Data = loom::cell::Cell<u32>;
