@@ -44,6 +44,12 @@ if [[ -f benches/cuda/Makefile ]]; then
     strip -o "$stage/perennial-peers" "$PERENNIAL_OUT/peers/perennial-peers"
 fi
 
+scripts/check_c.sh "$stage/c"
+
+# The tests of the Python package find its examples and its page of the manual where the repository has them.
+python3 -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir "$stage/python" ./python
+cp --parents python/{tests,examples}/*.py python/pyproject.toml docs/python.md benches/python/*.py "$stage"
+
 for script in benches/*.py; do cp "$script" "$stage"; done
 if [[ -n ${PERENNIAL_DATA:-} ]]; then
     mkdir "$stage/data"

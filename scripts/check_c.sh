@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the C library, and builds the C and C++ examples, tests and benchmark against that prefix.
 #   (nothing)  uses a debug build, and runs what this machine can
-#   FOLDER     leaves a release build there, for a GPU machine to run with FOLDER/run.sh
+#   FOLDER     leaves a release build there, to be run with FOLDER/run.sh. The GPU bundle has one
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/env.sh

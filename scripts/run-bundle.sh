@@ -5,11 +5,19 @@ shopt -s nullglob
 
 usage() {
     cat <<'END'
-usage: run.sh [doctor | tests [FILTER]... | examples [FILTER]... | sanitize [FILTER]... | bench [ARGS]]...
-With no argument, runs all five. A filter is a part of an example's name, or of a test's BINARY::NAME.
+usage: run.sh [PART [FILTER]...]...
+  doctor         checks the GPU and its driver
+  tests          the tests in Rust, named BINARY::NAME
+  examples       the examples in Rust
+  sanitize       the same under compute-sanitizer
+  bench          `perennial bench`, which takes its own arguments in place of filters
+  c              the C and C++ interface: programs, memcheck and speed
+  python         the wheel: each test_FILE, and speed. It needs pytest, PyTorch, Triton and CuPy
+With no argument, runs the first five. A filter is a part of the name of what is to run.
   LOGS           folder for the logs (./logs)
   TIMEOUT        seconds for each test, example or sanitizer run (120)
-  BENCH_TIMEOUT  seconds for the benchmarks (300)
+  BENCH_TIMEOUT  seconds for each set of benchmarks, and for each file of Python's tests (300)
+  PYTHON         the Python into which the wheel is loaded (python3). Nothing is installed in it
   SHOWN          lines shown from the end of a failure's output (30); the log has them all
 END
 }
@@ -19,6 +27,7 @@ logs=${LOGS:-./logs}
 limit=${TIMEOUT:-120}
 bench_limit=${BENCH_TIMEOUT:-300}
 shown=${SHOWN:-30}
+python=${PYTHON:-python3}
 # The tests of kernels run nvcc.
 export PATH=$PATH:/usr/local/cuda/bin:/opt/cuda/bin
 export PERENNIAL_BIN=$bundle/perennial
@@ -30,7 +39,7 @@ refuse() {
 }
 
 is_part() {
-    [[ $1 =~ ^(doctor|tests|examples|sanitize|bench)$ ]]
+    [[ $1 =~ ^(doctor|tests|examples|sanitize|bench|c|python)$ ]]
 }
 
 # Jetson may have no nvidia-smi.
@@ -49,7 +58,7 @@ fail() {
 
 # Prints the line of a log that best says why its program failed.
 cause() {
-    grep -m1 -A1 'panicked at' "$1" | paste -sd' ' | grep . ||
+    grep -m1 -A1 'panicked at' "$1" | paste -sd' ' | grep . || grep -m1 -E '^(FAILED |\w*Error: )' "$1" ||
         grep -m1 -iE 'error|invalid' "$1" || grep . "$1" | tail -1
 }
 
@@ -136,11 +145,36 @@ run_sanitize() {
     done
 }
 
-# The results go to a file of their own, which is JSON when the arguments ask for it.
-run_bench() {
+# measure NAME COMMAND...: the results go to a file of their own.
+measure() {
     local limit=$bench_limit
-    limited "$PERENNIAL_BIN" bench "$@" >>"$logs/bench.out" 2>"$scratch/output"
-    record "bench${*:+ $*}" $? "$scratch/output"
+    limited "${@:2}" >>"$logs/$part.out" 2>"$scratch/output"
+    record "$1" $? "$scratch/output"
+}
+
+run_bench() {
+    measure "bench${*:+ $*}" "$PERENNIAL_BIN" bench "$@"
+}
+
+run_c() {
+    if chosen programs "$@"; then attempt programs "$bundle/c/run.sh" gpu; fi
+    if chosen memcheck "$@"; then attempt memcheck "$bundle/c/run.sh" sanitize; fi
+    if chosen speed "$@"; then measure speed "$bundle/c/run.sh" bench; fi
+}
+
+# pytest skips what needs a library or a GPU that it cannot find, and still succeeds. So those are checked first.
+run_python() {
+    local limit=$bench_limit file
+    local -x PYTHONPATH=$scratch/site${PYTHONPATH:+:$PYTHONPATH} PYTHONDONTWRITEBYTECODE=1
+    attempt install "$python" -m pip install --no-index --no-deps --upgrade --target "$scratch/site" "$bundle"/python/*.whl
+    attempt libraries "$python" -c 'import pytest, torch, triton, cupy'
+    attempt diamond "$python" -m perennial --backend cuda
+    local is_ready=$((failed == 0))
+    for file in "$bundle"/python/tests/test_*.py; do
+        chosen "${file##*/}" "$@" && ((is_ready)) || continue
+        attempt "${file##*/}" "$python" -m pytest --quiet -p no:cacheprovider "$file"
+    done
+    if chosen speed "$@" && ((is_ready)); then measure speed "$python" "$bundle/benches/python/main.py"; fi
 }
 
 # each_part ACTION WORD...: calls ACTION with each part's name and arguments.
