@@ -124,7 +124,7 @@ pub struct Job {
     pub sequence: u64,
     /// Tells this plan from an earlier one at the same address.
     pub plan: u32,
-    /// How many submissions have used the bank, this one included.
+    /// How many submissions have used the bank, this one included. The front block's record of a broadcast leaves it out.
     pub epoch: u32,
 }
 

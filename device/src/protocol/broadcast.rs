@@ -32,8 +32,14 @@ pub struct Fate {
     pub epoch: Option<u32>,
 }
 
+/// The announcement or the epoch's word of broadcast `number`, which says `what`.
+#[inline(always)]
+fn numbered(number: u32, what: u32) -> u64 {
+    u64::from(number) << 32 | u64::from(what)
+}
+
 impl Announcement {
-    /// The broadcast's number. It goes up by one for each, and wraps.
+    /// The broadcast's number. It goes up by one for each, or by two after a withdrawal, and wraps.
     #[inline(always)]
     #[must_use]
     pub fn number(self) -> u32 {
@@ -105,8 +111,7 @@ impl Broadcast {
         let bell = ring::unpack(words);
         let whom = u32::from(bell.partition) << 16 | u32::from(bell.items);
         let whom = u32::from(is_early) << 31 | track << 24 | whom;
-        self.0
-            .store_relaxed_gpu(u64::from(number) << 32 | u64::from(whom));
+        self.0.store_relaxed_gpu(numbered(number, whom));
     }
 
     /// Begins the broadcast that has just been announced, in the epoch after `last` of its bank.
@@ -115,16 +120,14 @@ impl Broadcast {
         // Release, GPU scope, for the store below: acquired by `fate`. A release store could not start
         // until the caller's load of `last` had come back, but a separate fence can.
         sys::fence_release_gpu();
-        self.word(WORDS)
-            .store_relaxed_gpu(u64::from(number) << 32 | u64::from(last));
+        self.word(WORDS).store_relaxed_gpu(numbered(number, last));
     }
 
     /// As [`begin`](Self::begin), for a light submission, if this thread has made its fence already. What the host or a
     /// stream has written to device memory since then is in the L2 cache, and needs none.
     #[inline(always)]
     pub fn begin_lightly(self, number: u32, last: u32) {
-        self.word(WORDS)
-            .store_light_gpu(u64::from(number) << 32 | u64::from(last));
+        self.word(WORDS).store_light_gpu(numbered(number, last));
     }
 
     /// Takes back broadcast `number`, which has not begun. That uses up the next number, which it gives.
@@ -132,7 +135,7 @@ impl Broadcast {
     #[must_use]
     pub fn withdraw(self, number: u32) -> u32 {
         let next = number.wrapping_add(1);
-        self.word(WORDS).store_relaxed_gpu(u64::from(next) << 32);
+        self.word(WORDS).store_relaxed_gpu(numbered(next, 0));
         next
     }
 

@@ -206,7 +206,7 @@ impl Slot {
         self.word(IMAGE).store_release_sys(first);
     }
 
-    /// For the host: whether word 0 has been stored.
+    /// For the host: whether word 0 has been stored whole. A knock does not count.
     #[inline]
     #[must_use]
     pub fn has_rung(self) -> bool {

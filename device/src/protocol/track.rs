@@ -76,7 +76,7 @@ fn has_one_share(remaining: u64) -> bool {
 
 impl Track {
     /// Sets the number of shares to be retired: one for each item, and one for a front block that
-    /// collects. The release in `Queue::open` or `Broadcast::begin` publishes it.
+    /// collects. The release in `Queue::open` or `Broadcast::begin` publishes it, or the fence before `begin_lightly`.
     #[inline(always)]
     pub fn begin(self, shares: u32, telling: Telling) {
         self.remaining

@@ -11,6 +11,6 @@ pub struct Gate {
     pub counter: u64,
     pub target: u32,
     /// The most polls, which is the same on all threads. With none, there is no barrier either.
-    /// Afterwards it is zero, unless the block was turned back.
+    /// Afterwards it is zero, unless this warp was turned back. A warp with no part in the tile never is.
     pub tries: u32,
 }

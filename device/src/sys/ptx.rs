@@ -257,7 +257,7 @@ pub fn dependent_launch_point() {
 
 /// Leaves a comment that the host replaces with the kernels that it splices in (see `ptx/src/splice`). The step's
 /// arguments are in the arena, at the offset `step + ARGUMENTS`, and `Common::damaged` at
-/// `DAMAGED`. The `gate` comes back as the default if the block has passed it, and so has run the tile.
+/// `DAMAGED`. The `gate` comes back as the default, unless this warp was turned back there and the tile has not run.
 #[inline(always)]
 pub fn splice_point<const ARGUMENTS: usize, const DAMAGED: usize>(
     step: u32,

@@ -209,7 +209,7 @@ impl Turn {
     }
 
     /// Does what others are waiting for, as soon as the item has ended: it tells the host and retires the item's share, if
-    /// `Active` says so (rule 6). Otherwise both are left to the next decision.
+    /// `Active` says so (rule 6). What it leaves is done after the turn, by `claim::end_item` or the front block.
     #[inline(always)]
     pub fn end_item(&self) {
         // SAFETY: `Active` and the claim's job were written before the barrier that began this turn.

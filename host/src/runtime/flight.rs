@@ -209,7 +209,8 @@ impl Flight {
         self.tracks[track as usize].may_linger() || self.gates(track).next().is_some()
     }
 
-    /// The *gates* of `track`: the submissions whose doorbells a CUDA stream has yet to ring.
+    /// The *gates* of `track`: the submissions whose doorbells have yet to be rung, by a CUDA stream or by a thread
+    /// that is asking after one.
     pub fn gates(&self, track: u32) -> impl Iterator<Item = &Booking> {
         let bookings = self.tracks[track as usize].bookings.iter();
         let bookings = bookings.take_while(|_| self.has_gates);

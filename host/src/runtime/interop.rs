@@ -151,6 +151,9 @@ impl Submission<'_> {
     /// which can let go of a lock first. `|call| call()` will do. The submission cannot begin before that call, which is made
     /// afterwards if `if_busy` has not made it. With CUDA's per-thread stream, it has to be made on this thread.
     ///
+    /// So before that call, `if_busy` must not wait for the submission, close or drop the runtime, or begin a capture of
+    /// `stream`. It runs with the runtime's context current, in relaxed capture mode.
+    ///
     /// # Errors
     /// As for `try_submit_after`.
     pub fn try_submit_asking<'s>(

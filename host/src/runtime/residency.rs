@@ -1,6 +1,6 @@
 //! When a kernel that has not parked by itself is asked to leave.
 //!
-//! A *gate* is a submission that waits for a CUDA stream, after `submit_after`.
+//! A *gate* is a submission that waits for a CUDA stream, or for the driver to say that the stream is idle.
 
 use super::ledger::Ledger;
 use super::parking::Work;
