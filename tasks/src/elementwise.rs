@@ -30,6 +30,28 @@ pub fn axpy<T: Real>(block: &mut Block, a: T, x: In<T>, mut y: InOut<T>) {
     block.map_in_place(&mut y, x, |y, x| math::fma(a, x, y));
 }
 
+/// The one element that a tile has of `a`.
+#[inline(always)]
+#[track_caller]
+fn factor<T: Real>(a: In<T>) -> T {
+    assert!(a.range().len() == 1, "a factor is one element");
+    a[a.range().start]
+}
+
+/// As [`scale()`], with a factor that an earlier node has worked out.
+#[task]
+pub fn scale_by<T: Real>(block: &mut Block, a: In<T>, x: In<T>, out: Out<T>) {
+    let a = factor(a);
+    block.map(out, x, |x| a * x);
+}
+
+/// As [`axpy()`], with a factor that an earlier node has worked out.
+#[task]
+pub fn axpy_by<T: Real>(block: &mut Block, a: In<T>, x: In<T>, mut y: InOut<T>) {
+    let a = factor(a);
+    block.map_in_place(&mut y, x, |y, x| math::fma(a, x, y));
+}
+
 /// `out = |x|`
 #[task]
 pub fn abs<T: Real>(block: &mut Block, x: In<T>, out: Out<T>) {
@@ -76,4 +98,10 @@ pub fn minimum<T: Real>(block: &mut Block, x: In<T>, y: In<T>, out: Out<T>) {
 #[task]
 pub fn maximum<T: Real>(block: &mut Block, x: In<T>, y: In<T>, out: Out<T>) {
     block.map(out, (x, y), |(x, y)| math::max(x, y));
+}
+
+/// `out` is 1 where `x < limit`, and else 0. With one element, it can end a loop or choose a branch.
+#[task]
+pub fn less<T: Real, C: Pod + From<bool>>(block: &mut Block, x: In<T>, limit: T, out: Out<C>) {
+    block.fill(out, |i| C::from(x[i] < limit));
 }

@@ -213,4 +213,21 @@ on_both! {
         all::<f32>(&bench);
         all::<f64>(&bench);
     }
+
+    fn a_factor_is_read_from_a_buffer_and_a_comparison_is_written_to_one(backend) {
+        Bench::each(backend, |bench| {
+            let (xs, factors) = (small::<f32>(5, 1000), [3.0, -2.0, 0.5]);
+            let (x, a) = (bench.of(&xs).chunks(334), bench.of(&factors));
+            let (y, flags) = (bench.zeros(1000), bench.zeros::<u32>(1000));
+            let scaled = || xs.iter().enumerate().map(|(i, x)| factors[i / 334] * x);
+            bench.run(ready::scale_by(a.chunks(1).read(), x.read(), y.chunks(334).write()));
+            same(&y, scaled());
+            bench.run(ready::axpy_by(a.slice(1..2).read(), x.read(), y.chunks(334).update()));
+            same(&y, scaled().zip(&xs).map(|(y, x)| x.mul_add(-2.0, y)));
+            bench.run(ready::less(x.read(), 2.0, flags.chunks(334).write()));
+            same(&flags, xs.iter().map(|&x| u32::from(x < 2.0)));
+            let call = ready::scale_by(a.read(), x.read(), y.chunks(334).write());
+            bench.refuses(call, &["scale_by", "one element"]);
+        });
+    }
 }

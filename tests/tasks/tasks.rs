@@ -272,4 +272,5 @@ perennial::module! {
     summarise, double_and_sum, copy_and_sum, allot, pick, measure, ragged, scan, soil<LARGE>, soil<LESS>, maths<f32>, maths<f64>, blend,
     speak, diverge, abandon, search, shift, stretch, persist, lanes, from_a_macro,
     perennial_tasks::copy<[u8; 3]>, perennial_tasks::copy<[u32; 3]>, perennial_tasks::axpy<f32>,
+    perennial_tasks::scale_by<f32>, perennial_tasks::axpy_by<f32>, perennial_tasks::less<f32, u32>,
 }
