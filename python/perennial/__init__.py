@@ -24,8 +24,9 @@ from ._errors import (
     UnsupportedError,
     WaitTimeoutError,
 )
-from ._graph import Graph, Node
+from ._graph import Graph
 from ._kernels import Kernel, read, write
+from ._nodes import Node
 from ._plan import Handle, Plan
 from ._runtime import Info, Runtime
 from ._trace import NodeTime, Trace

@@ -24,6 +24,16 @@ class Scope:
         # Each kernel's code, and once it is loaded the kernel.
         self._kernels: dict[_core.Code, _core.Kernel | None] = {}
 
+    def checkpoint(self) -> Callable[[], None]:
+        """Gives a function that forgets what later nodes have used."""
+        uses, kernels = self.uses.copy(), set(self._kernels)
+
+        def restore() -> None:
+            self.uses = uses
+            self._kernels = {code: one for code, one in self._kernels.items() if code in kernels}
+
+        return restore
+
     def need(self, code: _core.Code) -> None:
         """Notes a kernel of the graph, to be loaded with all the others."""
         self._kernels.setdefault(code, None)

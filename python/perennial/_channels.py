@@ -63,7 +63,11 @@ class Outbox(_Channel):
         return np.ndarray(self.shape, self._dtype, data)[()]
 
     def get(self, timeout: float | None = None) -> Any:
-        """Waits for the oldest value. After `timeout` seconds it raises `WaitTimeoutError`."""
+        """Waits for the oldest value. After `timeout` seconds it raises `WaitTimeoutError`.
+
+        If none is left, and the submissions that send here have ended with a failure, it raises that,
+        until another begins. A cancel is no failure.
+        """
         return self._value(self._core.get(timeout))
 
     def poll(self) -> Any | None:

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, SupportsIndex, TypeVar
 
+import numpy as np
+
 Shape = SupportsIndex | Iterable[SupportsIndex]
 T = TypeVar("T")
 
@@ -15,6 +17,18 @@ def expect(value: object, classes: type | tuple[type, ...], what: str, wanted: s
     """Refuses a value that is of none of `classes`, which `wanted` puts into words."""
     if not isinstance(value, classes):
         raise TypeError(f"{what} has to be {wanted}, and is {type(value).__name__}")
+
+
+def speaks_dlpack(value: object) -> bool:
+    """Whether it is an array. NumPy's scalars are not, though some have the method."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.generic)
+
+
+def constant(value: T, what: str) -> T:
+    """Refuses an array for a number that is built into a graph, where later writes would not reach it."""
+    if speaks_dlpack(value):
+        raise TypeError(f"{what} has to be a number, and is an array, which may yet change")
+    return value
 
 
 def count(value: SupportsIndex, what: str, bits: int = 63) -> int:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from functools import partial
 from numbers import Real
 from types import NoneType, SimpleNamespace
 from typing import Any
@@ -11,44 +12,14 @@ from typing import Any
 from . import _core
 from ._call import Call, Scope
 from ._channels import Mailbox, Outbox
-from ._checks import count, expect, pairs
+from ._checks import constant, count, expect, pairs
 from ._data import ITERATION, Param, Region, check_counter, number
 from ._drawing import Drawn
-from ._plan import Plan, Uses
+from ._nodes import After, Body, Labels, Node, Recording, Switch, lower
+from ._plan import Plan
 from ._runtime import Runtime
 
-Labels = tuple[str | None, str | None]
-"""A node's name and its partition."""
-Emit = Callable[[_core.Graph, Labels], _core.NodeId]
-"""Adds one node to a graph of the extension."""
-
 _MOST_CASES = 4096
-
-
-class Node:
-    """A node of a graph, for another node's `after=`."""
-
-    def __init__(self, emit: Emit, labels: Labels, after: list[Node], body: Body) -> None:
-        self._emit = emit
-        self._labels = labels
-        self._after = after
-        self._body = body
-        # If it is a `when`: its second body, until `otherwise` takes that to fill it.
-        self._otherwise: Body | None = None
-
-
-Body = list[Node]
-After = Node | Iterable[Node]
-
-
-def _lower(body: Body) -> _core.Graph:
-    """The recorded nodes as a graph of the extension."""
-    graph, ids = _core.Graph(), {}
-    for node in body:
-        ids[node] = node._emit(graph, node._labels)
-        for earlier in node._after:
-            graph.edge(ids[earlier], ids[node])
-    return graph
 
 
 class Graph(Drawn):
@@ -58,31 +29,14 @@ class Graph(Drawn):
     node takes `name`, for errors, drawings and traces; `on`, the name of a partition; and `after`,
     nodes of the same block that it waits for whatever they touch.
 
-    A *cell* is an array of one int32 or uint32, which is read on the device.
+    A *cell* is an array of one int32 or uint32, which is read on the device. A `with` block that an
+    exception leaves is taken out of the graph again.
     """
 
     def __init__(self, runtime: Runtime) -> None:
         expect(runtime, Runtime, "`runtime`", "a Runtime")
         self._scope = Scope(runtime._engine)
-        # The graph itself, and then the `with` blocks that are open.
-        self._bodies: list[Body] = [[]]
-
-    def _node(self, emit: Emit, name: str | None, on: str | None, after: After) -> Node:
-        expect(name, (str, NoneType), "`name`", "text")
-        expect(on, (str, NoneType), "`on`", "the name of a partition")
-        body, earlier = self._bodies[-1], list(after) if isinstance(after, Iterable) else [after]
-        if not all(isinstance(node, Node) and node._body is body for node in earlier):
-            raise ValueError("`after` takes nodes of the same graph, loop body or arm")
-        body.append(Node(emit, (name, on), earlier, body))
-        return body[-1]
-
-    @contextmanager
-    def _inside(self, body: Body, node: Node) -> Iterator[Node]:
-        self._bodies.append(body)
-        try:
-            yield node
-        finally:
-            self._bodies.pop()
+        self._nodes = Recording(self._scope)
 
     def _cell(self, value: Any, what: str, is_written: bool = False) -> _core.Region:
         region = self._written(value, what) if is_written else self._scope.region(value, what)
@@ -117,7 +71,9 @@ class Graph(Drawn):
         elif tiles_from is not None:
             running = (self._cell(tiles_from, "`tiles_from`"),)
         tiles = SimpleNamespace(running=running, seconds=cost)
-        return self._node(lambda graph, labels: graph.add(finish(), tiles, labels), name, on, after)
+        return self._nodes.add(
+            lambda graph, labels: graph.add(finish(), tiles, labels), name, on, after
+        )
 
     def repeat(
         self,
@@ -145,8 +101,13 @@ class Graph(Drawn):
         # A negative int32 would be read as billions of iterations.
         if isinstance(times, Param) and times.dtype != "uint32":
             raise TypeError(f"`times` has to be uint32, and is {times.dtype}")
+        most = (
+            times._core
+            if isinstance(times, Param)
+            else count(constant(times, "`times`"), "`times`", 32)
+        )
         how = SimpleNamespace(
-            count=times._core if isinstance(times, Param) else count(times, "`times`", 32),
+            count=most,
             while_=None if while_ is None else self._cell(while_, "`while_`"),
             until=None if until is None else self._cell(until, "`until`"),
             swaps=pairs(swap, "`swap`", lambda array, what: self._written(array, what)._region),
@@ -155,9 +116,9 @@ class Graph(Drawn):
         body: Body = []
 
         def emit(graph: _core.Graph, labels: Labels) -> _core.NodeId:
-            return graph.repeat(_lower(body), how, labels)
+            return graph.repeat(lower(body), how, labels)
 
-        return self._inside(body, self._node(emit, name, on, after))
+        return self._nodes.block("repeat", body, lambda: self._nodes.add(emit, name, on, after))
 
     def when(
         self, cell: Any, *, name: str | None = None, on: str | None = None, after: After = ()
@@ -168,45 +129,45 @@ class Graph(Drawn):
         otherwise: Body = []
 
         def emit(graph: _core.Graph, labels: Labels) -> _core.NodeId:
-            return graph.if_else(condition, _lower(then), _lower(otherwise), labels)
+            return graph.if_else(condition, lower(then), lower(otherwise), labels)
 
-        node = self._node(emit, name, on, after)
-        node._otherwise = otherwise
-        return self._inside(then, node)
+        def begin() -> Node:
+            node = self._nodes.add(emit, name, on, after)
+            node._otherwise = otherwise
+            return node
+
+        return self._nodes.block("when", then, begin)
 
     def otherwise(self) -> AbstractContextManager[Node]:
         """A `with` block whose nodes run if those of the `when` just before it do not."""
-        last = self._bodies[-1][-1] if self._bodies[-1] else None
-        if last is None or last._otherwise is None:
+        last = next(reversed(self._nodes.current()), None)
+        if last is None or last._otherwise is None or last._otherwise:
             raise ValueError("`otherwise` has to come straight after a `when` block")
-        body, last._otherwise = last._otherwise, None
-        return self._inside(body, last)
+        return self._nodes.block("otherwise", last._otherwise, lambda: last)
 
-    @contextmanager
     def switch(
         self, cell: Any, *, name: str | None = None, on: str | None = None, after: After = ()
-    ) -> Iterator[Callable[[int], AbstractContextManager[Node]]]:
+    ) -> AbstractContextManager[Callable[[int], AbstractContextManager[Node]]]:
         """A `with` block that gives `case`. The nodes of `with case(n):` run if `cell` is `n`."""
         selector = self._cell(cell, "the cell of `switch`")
+        between = Switch()
         arms: dict[int, Body] = {}
 
         def emit(graph: _core.Graph, labels: Labels) -> _core.NodeId:
-            bodies = [_lower(arms.get(arm, [])) for arm in range(max(arms, default=0) + 1)]
+            bodies = [lower(arms.get(arm, [])) for arm in range(max(arms, default=0) + 1)]
             return graph.switch(selector, bodies, labels)
 
-        def case(value: int) -> AbstractContextManager[Node]:
-            if count(value, "a case") in arms or value >= _MOST_CASES:
-                raise ValueError(f"case {value} comes twice, or is not below {_MOST_CASES}")
-            if self._bodies[-1] is not between:
+        def case(node: Node, value: int) -> AbstractContextManager[Node]:
+            if self._nodes.current() is not between:
                 raise ValueError("a case has to be directly inside its `switch`")
-            return self._inside(arms.setdefault(value, []), node)
+            value = count(constant(value, "a case"), "a case")
+            if arms.get(value) or value >= _MOST_CASES:
+                raise ValueError(f"case {value} comes twice, or is not below {_MOST_CASES}")
+            return self._nodes.block("case", arms.setdefault(value, []), lambda: node)
 
-        node = self._node(emit, name, on, after)
-        between: Body = []
-        with self._inside(between, node):
-            yield case
-        if between:
-            raise ValueError("a node inside a `switch` has to be in one of its cases")
+        return self._nodes.block(
+            "switch", between, lambda: partial(case, self._nodes.add(emit, name, on, after))
+        )
 
     def receive(
         self,
@@ -222,12 +183,13 @@ class Graph(Drawn):
         expect(mailbox, Mailbox, "`mailbox`", "a Mailbox")
         region = self._written(into, "`into`")
         mailbox._check(region, "`into`")
-        self._scope.uses.channels.append(mailbox)
 
         def emit(graph: _core.Graph, labels: Labels) -> _core.NodeId:
             return graph.receive(mailbox._core, region._region, bool(new), labels)
 
-        return self._node(emit, name, on, after)
+        node = self._nodes.add(emit, name, on, after)
+        self._scope.uses.mailboxes.add(mailbox)
+        return node
 
     def send(
         self,
@@ -242,23 +204,18 @@ class Graph(Drawn):
         expect(outbox, Outbox, "`outbox`", "an Outbox")
         region = self._scope.region(value, "`value`")
         outbox._check(region, "`value`")
-        self._scope.uses.channels.append(outbox)
 
         def emit(graph: _core.Graph, labels: Labels) -> _core.NodeId:
             return graph.send(region._region, outbox._core, labels)
 
-        return self._node(emit, name, on, after)
-
-    def _lowered(self) -> _core.Graph:
-        if len(self._bodies) > 1:
-            raise ValueError("the graph is not finished: one of its `with` blocks is still open")
-        return _lower(self._bodies[0])
+        node = self._nodes.add(emit, name, on, after)
+        self._scope.uses.outboxes.add(outbox)
+        return node
 
     def plan(self) -> Plan:
         """Checks and schedules it, and loads its kernels. Later changes do not reach the plan."""
-        uses = Uses(set(self._scope.uses.written), list(self._scope.uses.channels))
-        return Plan(self._scope.engine, self._lowered(), uses)
+        return Plan(self._scope.engine, self._nodes.lowered(), self._scope.uses.copy())
 
     def to_dot(self) -> str:
         """The nodes and the edges between them, in Graphviz's DOT language."""
-        return self._lowered().to_dot()
+        return self._nodes.lowered().to_dot()

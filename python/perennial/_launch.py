@@ -12,7 +12,7 @@ import numpy as np
 
 from . import _core
 from ._call import Call, Scope
-from ._checks import Shape, count, shape_of
+from ._checks import Shape, count, shape_of, speaks_dlpack
 from ._data import Param, Region
 from ._errors import exception
 from ._types import BY_NAME
@@ -45,9 +45,8 @@ def parameters(code: _core.Code) -> list[Parameter]:
 
 
 def is_array(value: Any) -> bool:
-    """Whether it is passed as a pointer. NumPy's scalars are not, though some speak DLPack."""
-    is_scalar = isinstance(value, np.generic)
-    return isinstance(value, Marked | Region) or hasattr(value, "__dlpack__") and not is_scalar
+    """Whether it is passed as a pointer."""
+    return isinstance(value, Marked | Region) or speaks_dlpack(value)
 
 
 def mark(scope: Scope, value: Any, what: str) -> Marked:

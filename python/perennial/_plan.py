@@ -10,6 +10,7 @@ from typing import Any
 
 from . import _core
 from ._array import borrow
+from ._channels import Mailbox, Outbox
 from ._checks import count, expect
 from ._data import Binding, Param, Region
 from ._drawing import Drawn
@@ -60,10 +61,15 @@ class Uses:
 
     # The bindings that a node writes, which take no read-only array.
     written: set[_core.Binding] = field(default_factory=set)
-    # Its mailboxes and outboxes, kept alive because dropping one would fail the submissions that use it.
-    channels: list[object] = field(default_factory=list)
+    # These are kept alive, because dropping one would fail the submissions that use it.
+    mailboxes: set[Mailbox] = field(default_factory=set)
+    outboxes: set[Outbox] = field(default_factory=set)
     # For a compiled function, what owns the memory that its kernels use.
     capture: object = None
+
+    def copy(self) -> Uses:
+        """One that later nodes do not change."""
+        return Uses(set(self.written), set(self.mailboxes), set(self.outboxes), self.capture)
 
     def note_write(self, region: Region, what: str) -> None:
         """Refuses a region that is read-only, and remembers a binding that must not be."""
@@ -85,7 +91,7 @@ class Plan(_core.Plan, Drawn):
     _uses: Uses
 
     def __new__(cls, engine: Engine, graph: _core.Graph, uses: Uses) -> Plan:  # noqa: PYI034
-        plan = super().__new__(cls, engine.core, graph)
+        plan = super().__new__(cls, engine.core, graph, [box._core for box in uses.outboxes])
         plan._engine, plan._uses = engine, uses
         return plan
 
@@ -118,11 +124,15 @@ class Plan(_core.Plan, Drawn):
         Later work in the current streams waits for it. That is not so for a plan with a mailbox or an
         outbox, which may need that very work in order to end.
         """
-        given = None if values is None else self._given(values)
-        return Handle(self._submit(given, urgent, ordered, not self._uses.channels), self)
+        given, uses = None if values is None else self._given(values), self._uses
+        handle = self._submit(given, urgent, ordered, not (uses.mailboxes or uses.outboxes))
+        return Handle(handle, self)
 
     def trace(self, values: Values | None = None, *, warm_up: int = 10) -> Trace:
-        """Runs it `warm_up` times and then once more, and gives the timeline of the last run."""
+        """Runs it `warm_up` times and then once more, and gives the timeline of the last run.
+
+        Each run waits for its mailboxes and outboxes, which another thread has to serve.
+        """
         given = self._given({} if values is None else values)
         self._engine.core.drain()
         return Trace(self._trace(given, count(warm_up, "`warm_up`", 32)))

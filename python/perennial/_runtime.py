@@ -161,7 +161,10 @@ class Runtime:
             pause.resume()
 
     def close(self, *, cancel: bool = False) -> None:
-        """Finishes the work in flight, or cancels it, and stops the kernel. Arrays stay readable."""
+        """Finishes the work in flight, or cancels it, and stops the kernel. Arrays stay readable.
+
+        A submission that is left waiting for a mailbox or an outbox fails, as its handle will say.
+        """
         self._engine.core.close(cancel)
 
     def __enter__(self) -> Self:

@@ -46,6 +46,10 @@ ELEMENTWISE = Rule(
     "arrays of one shape, as it does not broadcast",
     lambda *shapes: all(alike(a, b) for a in shapes for b in shapes),
 )
+SCALED = Rule(
+    "one element in `a`, and the other arrays of one shape",
+    lambda a, x, out: prod(a) == 1 and alike(x, out),
+)
 DOT = Rule("`x` and `y` of one shape", lambda x, y, _: alike(x, y))
 PRODUCT = Rule("the shapes (m, k), (k, n) and (m, n)", _is_product)
 SPARSE = Rule(

@@ -11,6 +11,7 @@ from typing import Any
 
 from . import _core
 from ._call import Call, Scope
+from ._checks import constant
 from ._data import Param, Region
 from ._shapes import Rule
 from ._types import BY_RUST
@@ -70,7 +71,8 @@ class Task(Call):
         if kind in _NUMBERS:
             if isinstance(given, Param):
                 return given._core.arg()
-            return _core.Arg(BY_RUST[element].core, BY_RUST[element].encode(given, what))
+            data = BY_RUST[element].encode(constant(given, what), what)
+            return _core.Arg(BY_RUST[element].core, data)
         region: Region = given
         if kind not in _ONLY_READ:
             scope.uses.note_write(region, what)

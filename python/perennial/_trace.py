@@ -20,16 +20,19 @@ class NodeTime(NamedTuple):
 
 
 class Trace:
-    """What ran when, on the device's clock. It prints as a summary. `Plan.trace` makes one."""
+    """What ran when, on the device's clock. It prints as a summary. `Plan.trace` makes one.
+
+    Attributes:
+        duration: The seconds until the last tile ended, without the way to the device and back.
+        nodes: A `NodeTime` for each node that ran, in the order in which they were added.
+        critical_path: Those that the end of the submission waited for, first to last.
+    """
 
     def __init__(self, core: _core.Trace) -> None:
         self._core = core
         self.duration = core.duration()
-        """The seconds until the last tile ended, without the way to the device and back."""
         self.nodes = [NodeTime(*times) for times in core.nodes()]
-        """The nodes that ran, in the order in which they were added."""
         self.critical_path = [NodeTime(*times) for times in core.critical_path()]
-        """The nodes that the end of the submission waited for, first to last."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes it as JSON, for Perfetto."""

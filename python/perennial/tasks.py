@@ -14,6 +14,7 @@ from typing import Any
 from . import _shapes
 from ._call import Call
 from ._data import Param
+from ._launch import is_array as _is_array
 from ._task import Task as _Task
 
 
@@ -27,14 +28,23 @@ def fill(value: float | Param, out: Any) -> Call:
     return _Task("fill", _shapes.ELEMENTWISE, value, out)
 
 
-def scale(a: float | Param, x: Any, out: Any) -> Call:
-    """`out = a * x`"""
-    return _Task("scale", _shapes.ELEMENTWISE, a, x, out)
+def _scaled(name: str, a: Any, x: Any, out: Any) -> Call:
+    if _is_array(a):
+        return _Task(f"{name}_by", _shapes.SCALED, a, x, out)
+    return _Task(name, _shapes.ELEMENTWISE, a, x, out)
 
 
-def axpy(a: float | Param, x: Any, y: Any) -> Call:
-    """`y = a * x + y`, rounded once."""
-    return _Task("axpy", _shapes.ELEMENTWISE, a, x, y)
+def scale(a: Any, x: Any, out: Any) -> Call:
+    """`out = a * x`, where `a` is a number, or an array of one element that is read when the node runs.
+
+    With an array, errors and traces call it `scale_by`.
+    """
+    return _scaled("scale", a, x, out)
+
+
+def axpy(a: Any, x: Any, y: Any) -> Call:
+    """`y = a * x + y`, rounded once. `a` is as for `scale`."""
+    return _scaled("axpy", a, x, y)
 
 
 def abs(x: Any, out: Any) -> Call:
@@ -75,6 +85,11 @@ def minimum(x: Any, y: Any, out: Any) -> Call:
 def maximum(x: Any, y: Any, out: Any) -> Call:
     """`out` is the larger of `x` and `y`, ignoring a NaN."""
     return _Task("maximum", _shapes.ELEMENTWISE, x, y, out)
+
+
+def less(x: Any, limit: float | Param, out: Any) -> Call:
+    """`out` is 1 where `x < limit`, and else 0. It is int32 or uint32, so it can be a loop's cell."""
+    return _Task("less", _shapes.ELEMENTWISE, x, limit, out)
 
 
 def sum(x: Any, out: Any) -> Call:

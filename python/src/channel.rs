@@ -2,13 +2,16 @@
 
 use crate::data::Element;
 use crate::error::OrRaise;
+use crate::handle::Handle;
 use crate::runtime::Runtime;
 use crate::wait;
+use perennial::Error;
 use perennial::untyped::{AnyMailbox, AnyOutbox};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::PyByteArray;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 #[pyclass]
 pub struct Mailbox {
@@ -31,15 +34,68 @@ impl Mailbox {
     }
 }
 
+/// The submissions that send to an outbox, as far back as the oldest that was in flight when the latest began. A `run` is
+/// not among them, as its caller gets its error.
+#[derive(Default)]
+pub struct Senders(Mutex<Vec<Py<Handle>>>);
+
+impl Senders {
+    /// No thread waits for the GIL while it holds this.
+    fn lock(&self) -> MutexGuard<'_, Vec<Py<Handle>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Forgets those that have ended, as another is about to begin.
+    pub fn renew(&self, _holds_gil: Python<'_>) {
+        self.lock()
+            .retain(|sender| sender.get().inner.try_wait().is_none());
+    }
+
+    pub fn add(&self, sender: Py<Handle>) {
+        self.lock().push(sender);
+    }
+
+    /// The first failure, if all have ended. A cancel is none: whoever made it may be about to submit again.
+    fn failure(&self) -> Option<Error> {
+        let outcomes: Option<Vec<_>> = self
+            .lock()
+            .iter()
+            .map(|sender| sender.get().inner.try_wait())
+            .collect();
+        let mut errors = outcomes?.into_iter().filter_map(Result::err);
+        errors.find(|error| !matches!(error, Error::Cancelled))
+    }
+}
+
 #[pyclass(frozen)]
 pub struct Outbox {
     /// A thread in `get` unlocks it after each slice of its wait, so that others get their turn.
     inner: Mutex<AnyOutbox>,
+    pub senders: Senders,
     value_bytes: usize,
     runtime: Py<Runtime>,
 }
 
 impl Outbox {
+    /// One slice of a wait for a value, which is not waited for if its senders have failed.
+    fn wait(&self, bytes: &mut [u8], slice: Duration) -> perennial::Result<()> {
+        // This comes first, so that all that they have sent is there to be taken. A close fails them too, and has its own error.
+        let failure = self
+            .senders
+            .failure()
+            .filter(|_| !self.runtime.get().is_closing());
+        let slice = if failure.is_some() {
+            Duration::ZERO
+        } else {
+            slice
+        };
+        let mut inner = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
+        match (inner.recv_timeout(bytes, slice), failure) {
+            (Err(Error::Timeout { .. }), Some(failure)) => Err(failure),
+            (result, _) => result,
+        }
+    }
+
     pub fn lock(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, AnyOutbox>> {
         self.runtime.get().refuse_child()?;
         let inner = self.inner.lock_py_attached(py);
@@ -60,6 +116,7 @@ impl Outbox {
         let inner = py.detach(|| open.outbox_of(element, capacity)).or_raise()?;
         Ok(Self {
             inner: inner.into(),
+            senders: Senders::default(),
             value_bytes: element.size(),
             runtime,
         })
@@ -83,10 +140,7 @@ impl Outbox {
                 .then_some(())
         };
         if wait::eagerly(look).is_none() {
-            wait::in_slices(py, timeout, |slice| {
-                let mut inner = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
-                inner.recv_timeout(&mut bytes, slice)
-            })?;
+            wait::in_slices(py, timeout, |slice| self.wait(&mut bytes, slice))?;
         }
         Ok(PyByteArray::new(py, &bytes))
     }

@@ -32,7 +32,7 @@ impl Wake for Watchers {
 
 #[pyclass(frozen)]
 pub struct Handle {
-    inner: perennial::Handle,
+    pub inner: perennial::Handle,
     runtime: Py<Runtime>,
     watchers: OnceLock<Arc<Watchers>>,
 }

@@ -1,5 +1,6 @@
 //! Plans, and submissions that are ordered with CUDA streams.
 
+use crate::channel::{Outbox, Senders};
 use crate::data::{Binding, Buffer, Param};
 use crate::error::OrRaise;
 use crate::graph::Graph;
@@ -65,6 +66,7 @@ fn submission<'p>(plan: &'p perennial::Plan, given: &[Given<'_>]) -> Submission<
 pub struct Plan {
     inner: perennial::Plan,
     runtime: Py<Runtime>,
+    outboxes: Vec<Py<Outbox>>,
     /// How many more submissions wait for their stream without asking the driver whether it is busy. Asking
     /// takes a microsecond or two, which is wasted on a plan that always follows other work in the stream.
     unasked: AtomicU32,
@@ -73,6 +75,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The record of senders of each outbox that it sends to.
+    #[inline]
+    fn senders(&self) -> impl Iterator<Item = &Senders> {
+        self.outboxes.iter().map(|outbox| &outbox.get().senders)
+    }
+
     /// The streams whose work comes before a submission, if that `is_ordered`.
     #[inline]
     fn streams(&self, py: Python<'_>, is_ordered: bool) -> PyResult<Streams> {
@@ -126,6 +134,7 @@ impl Plan {
         is_urgent: bool,
     ) -> PyResult<perennial::Handle> {
         self.runtime.get().get()?;
+        self.senders().for_each(|senders| senders.renew(py));
         let gate = self.gate(py, streams)?;
         let attempt = || {
             let with = submission(&self.inner, given);
@@ -164,12 +173,18 @@ impl Plan {
 #[pymethods]
 impl Plan {
     #[new]
-    fn new(py: Python<'_>, runtime: Py<Runtime>, graph: &Graph) -> PyResult<Self> {
+    fn new(
+        py: Python<'_>,
+        runtime: Py<Runtime>,
+        graph: &Graph,
+        outboxes: Vec<Py<Outbox>>,
+    ) -> PyResult<Self> {
         let (open, graph) = (runtime.get().get()?, graph.0.clone());
         let inner = wait::on_own_thread(py, move || open.plan(&graph))?;
         Ok(Self {
             inner,
             runtime,
+            outboxes,
             unasked: 0.into(),
             was_busy: false.into(),
         })
@@ -198,19 +213,23 @@ impl Plan {
         is_urgent: bool,
         is_ordered: bool,
         holds_streams: bool,
-    ) -> PyResult<Handle> {
+    ) -> PyResult<Py<Handle>> {
         let (py, given) = (given.py(), Given::all(given)?);
         let streams = self.streams(py, is_ordered)?;
         let handle = self.start(py, &streams, &given, is_urgent)?;
         for raw in streams.into_iter().filter(|_| holds_streams) {
             py.detach(|| handle.before(stream(raw))).or_raise()?;
         }
-        Ok(Handle::new(handle, self.runtime.clone_ref(py)))
+        let handle = Py::new(py, Handle::new(handle, self.runtime.clone_ref(py)))?;
+        self.senders()
+            .for_each(|senders| senders.add(handle.clone_ref(py)));
+        Ok(handle)
     }
 
     fn _trace(&self, given: &Bound<'_, PyAny>, warm_up: u32) -> PyResult<Trace> {
         self.runtime.get().get()?;
         let (py, plan, given) = (given.py(), self.inner.clone(), Given::all(given)?);
+        self.senders().for_each(|senders| senders.renew(py));
         wait::on_own_thread(py, move || submission(&plan, &given).traced(warm_up)).map(Trace)
     }
 

@@ -69,7 +69,7 @@ def test_parameters_and_bindings(runtime):
     plan.submit({x: given}, urgent=True).wait()
     assert out.numpy().tolist() == [1, 2, 3, 4]
     for wrong, error, words in [
-        ({}, perennial.ArgumentError, "binding"),
+        ({}, perennial.ArgumentError, "binding of 4 elements"),
         ({x: runtime.zeros(4, "int32")}, TypeError, r"Binding\(shape=\(4,\).* is int32"),
         ({x: runtime.zeros(3)}, ValueError, "too short"),
         ({x: out}, ValueError, "aliases"),
@@ -105,6 +105,40 @@ def test_a_cell_ends_a_loop(runtime, how, script, iterations):
         graph.add(tasks.copy(script.window(ITERATION, 1, 1), cell))
     graph.plan().run()
     assert ran.numpy() == iterations
+
+
+def test_a_factor_in_an_array_is_read_when_its_node_runs(cpu):
+    x, y, total = np.arange(8.0), np.zeros(8), np.zeros(())
+    graph = Graph(cpu)
+    graph.add(tasks.sum(x, total))
+    graph.add(tasks.scale(total, x, cpu.borrow(y).chunks(3)))
+    graph.add(tasks.axpy(total, x, y))
+    graph.add(tasks.axpy(np.float64(2), x, y))
+    graph.plan().run()
+    assert np.array_equal(y, (28 + 28 + 2) * x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("cell", ["int32", "uint32"])
+def test_a_solver_ends_its_own_loop(runtime, dtype, cell):
+    """Steepest descent."""
+    matrix, b = np.diag(np.arange(8, 16)) + 0.5, values(8, dtype)
+    a, r = runtime.copy_of(matrix, dtype), runtime.copy_of(b[:, None])
+    x, ar, rr, rar, step, back = (runtime.zeros(n, dtype) for n in [(8, 1), (8, 1), 1, 1, 1, 1])
+    has_converged, ran = runtime.zeros(1, cell), runtime.zeros(1, cell)
+    tolerance, graph = Param(1e-10, dtype), Graph(runtime)
+    with graph.repeat(100, until=has_converged, count_into=ran):
+        graph.add(tasks.matmul(a, r, ar))
+        graph.add(tasks.dot(r, r, rr))
+        graph.add(tasks.dot(r, ar, rar))
+        graph.add(tasks.divide(rr, rar, step))
+        graph.add(tasks.scale(-1, step, back))
+        graph.add(tasks.axpy(step, r, x))
+        graph.add(tasks.axpy(back, ar, r))
+        graph.add(tasks.less(rr, tolerance, has_converged))
+    graph.plan().run()
+    assert 5 < ran.numpy() < 30
+    assert np.allclose(x.numpy()[:, 0], np.linalg.solve(matrix, b), atol=1e-5)
 
 
 def test_branches_nest(runtime):
@@ -239,6 +273,11 @@ def test_a_graph_that_is_built_wrongly_says_so(cpu):
         with block as given:
             inside(given)
 
+    def twice(case):
+        for _ in range(2):
+            with case(1):
+                graph.add(tasks.fill(0, x))
+
     for build, error, words in [
         (graph.otherwise, ValueError, "straight after"),
         (lambda: graph.when(x), TypeError, "int32 or uint32"),
@@ -259,7 +298,7 @@ def test_a_graph_that_is_built_wrongly_says_so(cpu):
             ValueError,
             "one of its cases",
         ),
-        (lambda: enter(graph.switch(cell), lambda case: [case(1), case(1)]), ValueError, "twice"),
+        (lambda: enter(graph.switch(cell), twice), ValueError, "twice"),
         (lambda: graph.add(tasks.fill), TypeError, "`call`.*with its arguments"),
         (lambda: graph.add(tasks.fill(0, x), name=1), TypeError, "`name`"),
         (lambda: graph.add(tasks.fill(0, x), on=1), TypeError, "`on`"),
@@ -268,6 +307,11 @@ def test_a_graph_that_is_built_wrongly_says_so(cpu):
         (lambda: Graph(bare).add(tasks.fill(0, x)), ValueError, "no `fill`.*`tasks=False`"),
         (lambda: graph.add(tasks.fill(0.5, cell)), TypeError, "`value` of `fill` takes int32"),
         (lambda: graph.add(tasks.scale(Param(1, "int32"), x, x)), TypeError, "`a` of `scale`"),
+        (lambda: graph.add(tasks.scale(cpu.zeros(2), x, x)), ValueError, "one element in `a`"),
+        (lambda: graph.add(tasks.less(x, 1, x)), TypeError, "`out`.*uint32 or int32"),
+        (lambda: graph.add(tasks.fill(np.zeros(()), x)), TypeError, "`value`.*is an array"),
+        (lambda: graph.add(tasks.less(x, x, cell)), TypeError, "`limit`.*is an array"),
+        (lambda: graph.repeat(np.ones((), np.uint32)), TypeError, "`times`.*is an array"),
         (lambda: x.slice(0, 2), IndexError, "outside 1 elements"),
         (lambda: x.chunks(-1), ValueError, "negative"),
         (lambda: x.ranges([(-1, 1)]), ValueError, "`ranges` cannot be negative"),

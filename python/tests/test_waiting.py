@@ -51,6 +51,60 @@ def test_a_cancel_ends_a_submission(runtime):
         handle.wait()
 
 
+def sending(runtime, outbox, fails=False, mailbox=None):
+    """A plan that sends 1 and 2, after a post to `mailbox` if there is one, and then perhaps fails."""
+    x, graph = runtime.copy_of([1, 2], "float32"), Graph(runtime)
+    first = [graph.receive(mailbox, runtime.zeros(1), new=True)] if mailbox else []
+    sends = [graph.send(x.slice(index, index + 1), outbox, after=first) for index in range(2)]
+    graph.add(tasks.sum(x, runtime.zeros(1 + fails)), name="culprit", after=sends)
+    return graph.plan()
+
+
+@pytest.mark.parametrize("again", ["run", "submit"])
+def test_an_outbox_raises_its_senders_failure_until_another_begins(runtime, again):
+    outbox = runtime.outbox()
+    sending(runtime, outbox, fails=True).submit()
+    assert [outbox.get(60), outbox.get(60)] == [1, 2]
+    for _ in range(2):
+        with pytest.raises(perennial.TaskError, match="culprit"):
+            outbox.get(60)
+    getattr(sending(runtime, outbox), again)()
+    assert [outbox.get(60), outbox.get(60)] == [1, 2]
+    with pytest.raises(perennial.WaitTimeoutError):
+        outbox.get(0.01)
+
+
+def test_an_outbox_waits_after_a_cancel_and_while_any_sender_is_in_flight(cpu):
+    mailbox, outbox = cpu.mailbox(), cpu.outbox()
+    plan = sending(cpu, outbox, mailbox=mailbox)
+    cancelled = plan.submit()
+    cancelled.cancel()
+    with pytest.raises(perennial.CancelledError):
+        cancelled.wait()
+    with pytest.raises(perennial.WaitTimeoutError):
+        outbox.get(0.01)
+    sending(cpu, outbox, fails=True, mailbox=mailbox).submit()
+    other = cpu.mailbox()
+    sending(cpu, outbox, mailbox=other).submit()
+    mailbox.post(1)
+    assert [outbox.get(60), outbox.get(60)] == [1, 2]
+    with pytest.raises(perennial.WaitTimeoutError):
+        outbox.get(0.1)
+    other.post(1)
+    assert [outbox.get(60), outbox.get(60)] == [1, 2]
+    with pytest.raises(perennial.TaskError, match="culprit"):
+        outbox.get(60)
+
+
+def test_a_close_ends_a_wait_for_a_value_with_its_own_error(cpu):
+    outbox = cpu.outbox()
+    handle = sending(cpu, outbox, mailbox=cpu.mailbox()).submit()
+    threading.Timer(0.02, cpu.close).start()
+    with pytest.raises(perennial.ClosedError):
+        outbox.get(60)
+    assert handle.done()
+
+
 def test_other_threads_run_during_a_wait(runtime):
     plan, mailbox, x = blocked(runtime)
     threading.Timer(0.05, mailbox.post, [7]).start()

@@ -87,7 +87,10 @@ impl Inputs {
     pub fn check_bound(&self, bound: &[Option<Use>], parameters: &[u8]) -> Result<()> {
         for (index, given) in bound.iter().enumerate() {
             let (storage, _) = given.as_ref().ok_or_else(|| {
-                ErrorKind::Unbound.because("the plan has a binding to which no buffer was bound")
+                let len = self.bindings[index].len;
+                ErrorKind::Unbound.because(format!(
+                    "the plan has a binding of {len} elements, to which no buffer was bound"
+                ))
             })?;
             self.check_length(index, storage.len, parameters)?;
         }

@@ -331,7 +331,7 @@ impl Finder<'_> {
         each!(|mode: Mode| mode.writes() && !mode.is_shared(), Write);
         if has_found_itself(self) {
             return Err(
-                "use `update` for a tile to change its own elements, and else a second buffer",
+                "write to a second buffer, or choose a task that works in place: in Rust and C++, those use `update`",
             );
         }
         // Shared writes do not clash with each other, so all are probed before any is recorded.
