@@ -70,8 +70,7 @@ typedef struct perennial_kernels perennial_kernels;
 // The latest value from the host, for running work. Releasing it fails work that waits for a new one.
 typedef struct perennial_mailbox perennial_mailbox;
 
-// A ring of values from running work to the host. Releasing it fails work that waits for room. Calls
-// on one outbox take turns, so a wait for a value holds up the others.
+// A ring of values from running work to the host. Releasing it fails work that waits for room.
 typedef struct perennial_outbox perennial_outbox;
 
 // A value that each submission can set, with no new plan.
@@ -216,7 +215,7 @@ typedef struct {
 typedef struct {
     // How many times it runs. With a condition, this is the limit.
     uint32_t count;
-    // A parameter to use in place of `count`.
+    // A parameter of `uint32_t` to use in place of `count`.
     perennial_param *count_from;
     // It runs while this is not zero, which is tested before each iteration.
     perennial_region *while_set;
@@ -386,6 +385,9 @@ perennial_status perennial_runtime_new(const perennial_options *options, perenni
 
 // Says what a runtime runs on.
 perennial_status perennial_runtime_info(perennial_runtime *runtime, perennial_info *info);
+
+// Cancels every submission in flight, so that releasing the runtime does not wait for an endless loop.
+perennial_status perennial_runtime_cancel(perennial_runtime *runtime);
 
 // Makes the kernel leave the GPU until `pause` is released. Unfinished work then goes on where it
 // was. Submissions are still taken meanwhile, and none ends until then.
@@ -625,6 +627,7 @@ perennial_status perennial_outbox_new(perennial_runtime *runtime,
 perennial_status perennial_outbox_poll(perennial_outbox *outbox, void *value, size_t bytes, bool *is_taken);
 
 // Takes the oldest value, waiting for one for at most `timeout_ns`, which may be `PERENNIAL_FOREVER`.
+// A sender's failure does not end the wait: give a timeout, and then poll its handle.
 perennial_status perennial_outbox_wait(perennial_outbox *outbox,
                                        void *value,
                                        size_t bytes,

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -52,11 +53,16 @@ Result result(Function function, Arguments... arguments) {
 template <class C>
 class Object {
 public:
+    // A move copies too. It would leave null behind, which some C functions take for "none".
+    Object(const Object&) = default;
+    Object& operator=(const Object&) = default;
+
     // For the C functions. It stays this object's to release.
     C* get() const noexcept { return owner_.get(); }
     const std::shared_ptr<C>& owner() const noexcept { return owner_; }
 
 protected:
+    explicit Object(std::shared_ptr<C> owner) : owner_(std::move(owner)) {}
     explicit Object(C* made) : owner_(made, perennial_release) {}
 
     template <class... Parameters, class... Arguments>
@@ -138,11 +144,21 @@ struct Options : perennial_options {
     Options(uint32_t with_flags = 0) : perennial_options() { flags = with_flags; }
 };
 
-// It stops when its last copy goes. Its plans and buffers do not keep it running.
+// It stops when its last copy goes. Its plans and buffers do not keep it running. It first finishes the work in
+// flight, or cancels that if it goes because of an exception.
 class Runtime : public detail::Object<perennial_runtime> {
 public:
-    explicit Runtime(const Options& options = {}) : Object(perennial_runtime_new, &options) {}
+    explicit Runtime(const Options& options = {}) : Object(make(options)) {}
     perennial_info info() const { return detail::result<perennial_info>(perennial_runtime_info, get()); }
+
+private:
+    static std::shared_ptr<perennial_runtime> make(const Options& options) {
+        const auto release = [before = std::uncaught_exceptions()](perennial_runtime* runtime) {
+            if (std::uncaught_exceptions() > before) perennial_runtime_cancel(runtime);
+            perennial_release(runtime);
+        };
+        return {detail::result<perennial_runtime*>(perennial_runtime_new, &options), release};
+    }
 };
 
 // Keeps the kernel off the GPU for as long as it lives.
@@ -177,6 +193,9 @@ public:
     // The iteration of the innermost loop.
     static Number iteration() { return {}; }
     Number() = default;
+    // As for an Object, a move copies.
+    Number(const Number&) = default;
+    Number& operator=(const Number&) = default;
     template <class T>
     Number(const Param<T>& param) : object_(param.owner()) {}
     template <class T>
@@ -571,7 +590,10 @@ struct NodeOptions {
 // How a loop runs, as in `Loop(100).until_set(done).swap(a, b)`.
 class Loop {
 public:
-    Loop(uint32_t count) { how_.count = count; }
+    Loop(uint64_t count) {
+        if (count > UINT32_MAX) throw Error(PERENNIAL_ERROR_LIMIT, "a loop's count is negative, or over 32 bits");
+        how_.count = static_cast<uint32_t>(count);
+    }
     template <class T>
     Loop(const Param<T>& count) {
         how_.count_from = detail::keep_object(kept_, count);

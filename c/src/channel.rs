@@ -16,9 +16,8 @@ use std::time::Duration;
 /// The latest value from the host, for running work. Releasing it fails work that waits for a new one.
 pub struct perennial_mailbox(Mutex<AnyMailbox>);
 
-/// A ring of values from running work to the host. Releasing it fails work that waits for room. Calls
-/// on one outbox take turns, so a wait for a value holds up the others.
-pub struct perennial_outbox(Mutex<AnyOutbox>);
+/// A ring of values from running work to the host. Releasing it fails work that waits for room.
+pub struct perennial_outbox(AnyOutbox);
 
 /// Makes a mailbox, for a type whose size is a multiple of 4 bytes. It holds zeros until the first post.
 #[unsafe(no_mangle)]
@@ -59,7 +58,7 @@ pub extern "C" fn perennial_outbox_new(
     make(outbox, "outbox", || {
         let runtime = &get(runtime, "runtime")?.runtime;
         let outbox = runtime.outbox_of(values::element(element)?, capacity)?;
-        Ok(perennial_outbox(outbox.into()))
+        Ok(perennial_outbox(outbox))
     })
 }
 
@@ -75,12 +74,13 @@ pub unsafe extern "C" fn perennial_outbox_poll(
         let is_taken = required(is_taken, "is_taken")?.write(false);
         // SAFETY: C gives a pointer that is valid for `bytes`.
         let value = unsafe { raw::room(value, bytes, "value") }?;
-        *is_taken = lock(&get(outbox, "outbox")?.0).try_recv(value)?;
+        *is_taken = get(outbox, "outbox")?.0.try_recv(value)?;
         Ok(())
     })
 }
 
 /// Takes the oldest value, waiting for one for at most `timeout_ns`, which may be `PERENNIAL_FOREVER`.
+/// A sender's failure does not end the wait: give a timeout, and then poll its handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perennial_outbox_wait(
     outbox: *mut perennial_outbox,
@@ -92,7 +92,7 @@ pub unsafe extern "C" fn perennial_outbox_wait(
         // SAFETY: C gives a pointer that is valid for `bytes`.
         let value = unsafe { raw::room(value, bytes, "value") }?;
         let timeout = Duration::from_nanos(timeout_ns);
-        Ok(lock(&get(outbox, "outbox")?.0).recv_timeout(value, timeout)?)
+        Ok(get(outbox, "outbox")?.0.recv_timeout(value, timeout)?)
     })
 }
 
@@ -131,9 +131,8 @@ pub unsafe extern "C" fn perennial_graph_add_send(
         let (from, outbox) = (get(from, "from")?, get(outbox, "outbox")?);
         // SAFETY: C gives valid strings.
         let settings = unsafe { Settings::of_other(options) }?;
-        let outbox = lock(&outbox.0);
         get(graph, "graph")?.add(node, |graph| {
-            Ok(settings.apply(graph.send_any(&from, &outbox)?))
+            Ok(settings.apply(graph.send_any(&from, &outbox.0)?))
         })
     })
 }

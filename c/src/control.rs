@@ -24,7 +24,7 @@ pub struct perennial_swap {
 pub struct perennial_loop {
     /// How many times it runs. With a condition, this is the limit.
     pub count: u32,
-    /// A parameter to use in place of `count`.
+    /// A parameter of `uint32_t` to use in place of `count`.
     pub count_from: *mut perennial_param,
     /// It runs while this is not zero, which is tested before each iteration.
     pub while_set: *mut perennial_region,
@@ -41,6 +41,10 @@ pub struct perennial_loop {
 impl perennial_loop {
     fn count(&self) -> Result<Scalar<u32>> {
         Ok(match optional(self.count_from, "count_from")? {
+            Some(param) if param.0.element().name() == "i32" => {
+                let problem = "is signed, and a negative count would mean billions: use `uint32_t`";
+                return Err(Failure::of("count_from", problem));
+            }
             Some(param) => (&param.integer("count_from")?).into(),
             None => self.count.into(),
         })

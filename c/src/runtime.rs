@@ -230,6 +230,15 @@ pub extern "C" fn perennial_runtime_info(
     })
 }
 
+/// Cancels every submission in flight, so that releasing the runtime does not wait for an endless loop.
+#[unsafe(no_mangle)]
+pub extern "C" fn perennial_runtime_cancel(runtime: *mut perennial_runtime) -> perennial_status {
+    guard(|| {
+        get(runtime, "runtime")?.runtime.cancel_all();
+        Ok(())
+    })
+}
+
 /// Makes the kernel leave the GPU until `pause` is released. Unfinished work then goes on where it
 /// was. Submissions are still taken meanwhile, and none ends until then.
 #[unsafe(no_mangle)]

@@ -82,6 +82,7 @@ static void objects(void *bad) {
     perennial_info info;
     void *pointer;
     BAD("runtime", perennial_runtime_info(bad, &info));
+    BAD("runtime", perennial_runtime_cancel(bad));
     BAD("runtime", perennial_runtime_pause(bad, &pause));
     BAD("runtime", perennial_buffer_new(bad, F32, 1, &region));
     BAD("runtime", perennial_buffer_pinned(bad, F32, 1, &region));

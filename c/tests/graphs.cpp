@@ -3,6 +3,7 @@
 #include <fstream>
 #include <iterator>
 #include <thread>
+#include <tuple>
 
 #include "expect.hpp"
 
@@ -95,6 +96,26 @@ void loops(const Runtime& runtime) {
     never.repeat(Loop(4).while_set(done).swap(a, b), body);
     Plan(runtime, never).run();
     EXPECT(a.download()[0] == 32);
+
+    EXPECT_ERROR(LIMIT, "count", graph.repeat((uint64_t{1} << 32) + 1, body));
+    EXPECT_ERROR(LIMIT, "count", graph.repeat(-1, body));
+    EXPECT_ERROR(ARGUMENT, "is signed", graph.repeat(Param<int>(3), body));
+}
+
+void an_object_that_was_moved_is_still_itself(const Runtime& runtime) {
+    const auto from = Buffer<float>::from(runtime, {1, 2, 4}), total = Buffer<float>(runtime, 1);
+    Buffer<int> zero(runtime, 1);
+    Param<unsigned> two(2);
+    Number index(two);
+    Graph add(runtime), graph(runtime);
+    const auto others = std::make_tuple(std::move(zero), std::move(two), std::move(index), std::move(add));
+
+    add.add(task("axpy", 1.0f, from.window(index, 1, 1).read(), total.update()));
+    graph.repeat(Loop(5).while_set(zero), add);
+    graph.repeat(two, add);
+    graph.if_else(zero, Graph(runtime), add);
+    Plan(runtime, graph).run();
+    EXPECT(total.download()[0] == 3 * 4);
 }
 
 void branches(const Runtime& runtime) {
@@ -146,6 +167,19 @@ void mailboxes_waits_and_cancels(const Runtime& runtime) {
     EXPECT_ERROR(CANCELLED, "cancelled", waiting[0].wait());
     EXPECT_ERROR(CANCELLED, "cancelled", waiting[0].poll());
     EXPECT_ERROR(POISONED, "unfinished", cell.download());
+}
+
+void a_thread_that_waits_on_an_outbox_holds_up_no_other(const Runtime& runtime) {
+    const Outbox<float> outbox(runtime, 1);
+    float value = 0;
+    std::thread waiter([&] { value = outbox.wait(); });
+    // This also gives the waiter time to begin.
+    for (int i = 0; i < 2; i++) EXPECT_ERROR(TIMEOUT, "not finished", outbox.wait(20ms));
+    Graph graph(runtime);
+    graph.send(Buffer<float>::from(runtime, {7}), outbox);
+    Plan(runtime, graph).run();
+    waiter.join();
+    EXPECT(value == 7);
 }
 
 void failures(const Runtime& runtime) {
@@ -223,6 +257,19 @@ void a_plan_outlives_its_runtime(const Options& options) {
     EXPECT_ERROR(STOPPED, "runtime", plan.run());
 }
 
+void an_exception_cancels_what_its_runtime_would_wait_for(const Options& options) {
+    std::optional<Handle> endless;
+    EXPECT_ERROR(TIMEOUT, "not finished", {
+        const Runtime runtime(options);
+        Graph body(runtime), loop(runtime), graph(runtime);
+        body.add(task("fill", 1.0f, Buffer<float>(runtime, 1).write()));
+        loop.repeat(UINT32_MAX, body);
+        graph.repeat(UINT32_MAX, loop);
+        endless.emplace(Plan(runtime, graph).submit()).wait(1ms);
+    });
+    EXPECT_ERROR(CANCELLED, "cancelled", endless->wait());
+}
+
 }  // namespace
 
 int main() {
@@ -238,12 +285,15 @@ int main() {
     RUN(parameters_and_bindings, runtime);
     RUN(regions, runtime);
     RUN(loops, runtime);
+    RUN(an_object_that_was_moved_is_still_itself, runtime);
     RUN(branches, runtime);
     RUN(mailboxes_waits_and_cancels, runtime);
+    RUN(a_thread_that_waits_on_an_outbox_holds_up_no_other, runtime);
     RUN(failures, runtime);
     RUN(traces, runtime);
     RUN(threads_and_pauses, runtime);
     if (runtime.info().backend == PERENNIAL_BACKEND_CPU) RUN(overlapping_host_memory, runtime);
     RUN(a_plan_outlives_its_runtime, options);
+    RUN(an_exception_cancels_what_its_runtime_would_wait_for, options);
     std::printf("The tests of graphs passed on %s.\n", runtime.info().device);
 }

@@ -63,7 +63,7 @@ fn a_loop_receives_swaps_and_sends() -> Result<()> {
     let (runtime, f64) = (runtime()?, Element::of::<f64>());
     let (a, b) = (holding(&runtime, &[1.0f64])?, runtime.buffer_of(f64, 1)?);
     let (step, again) = (runtime.buffer_of(f64, 1)?, holding(&runtime, &[1i32])?);
-    let (mut mailbox, mut outbox) = (runtime.mailbox_of(f64)?, runtime.outbox_of(f64, 4)?);
+    let (mut mailbox, outbox) = (runtime.mailbox_of(f64)?, runtime.outbox_of(f64, 4)?);
 
     let mut body = Graph::new();
     body.receive_any(&mailbox, &step, false)?;

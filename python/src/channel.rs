@@ -8,7 +8,6 @@ use crate::wait;
 use perennial::Error;
 use perennial::untyped::{AnyMailbox, AnyOutbox};
 use pyo3::prelude::*;
-use pyo3::sync::MutexExt;
 use pyo3::types::PyByteArray;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -69,10 +68,8 @@ impl Senders {
 
 #[pyclass(frozen)]
 pub struct Outbox {
-    /// A thread in `get` unlocks it after each slice of its wait, so that others get their turn.
-    inner: Mutex<AnyOutbox>,
+    inner: AnyOutbox,
     pub senders: Senders,
-    value_bytes: usize,
     runtime: Py<Runtime>,
 }
 
@@ -89,17 +86,15 @@ impl Outbox {
         } else {
             slice
         };
-        let mut inner = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
-        match (inner.recv_timeout(bytes, slice), failure) {
+        match (self.inner.recv_timeout(bytes, slice), failure) {
             (Err(Error::Timeout { .. }), Some(failure)) => Err(failure),
             (result, _) => result,
         }
     }
 
-    pub fn lock(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, AnyOutbox>> {
-        self.runtime.get().refuse_child()?;
-        let inner = self.inner.lock_py_attached(py);
-        Ok(inner.unwrap_or_else(PoisonError::into_inner))
+    /// The outbox, unless it is a parent's.
+    pub fn own(&self) -> PyResult<&AnyOutbox> {
+        self.runtime.get().refuse_child().map(|()| &self.inner)
     }
 }
 
@@ -115,30 +110,21 @@ impl Outbox {
         let (open, element) = (runtime.get().get()?, element.0);
         let inner = py.detach(|| open.outbox_of(element, capacity)).or_raise()?;
         Ok(Self {
-            inner: inner.into(),
+            inner,
             senders: Senders::default(),
-            value_bytes: element.size(),
             runtime,
         })
     }
 
     fn poll<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyByteArray>>> {
-        let mut bytes = vec![0; self.value_bytes];
-        let has_value = self.lock(py)?.try_recv(&mut bytes).or_raise()?;
+        let mut bytes = vec![0; self.inner.element().size()];
+        let has_value = self.own()?.try_recv(&mut bytes).or_raise()?;
         Ok(has_value.then(|| PyByteArray::new(py, &bytes)))
     }
 
     fn get<'py>(&self, py: Python<'py>, timeout: Option<f64>) -> PyResult<Bound<'py, PyByteArray>> {
-        self.runtime.get().refuse_child()?;
-        let mut bytes = vec![0; self.value_bytes];
-        let look = || {
-            self.inner
-                .try_lock()
-                .ok()?
-                .try_recv(&mut bytes)
-                .ok()?
-                .then_some(())
-        };
+        let (inner, mut bytes) = (self.own()?, vec![0; self.inner.element().size()]);
+        let look = || inner.try_recv(&mut bytes).ok()?.then_some(());
         if wait::eagerly(look).is_none() {
             wait::in_slices(py, timeout, |slice| self.wait(&mut bytes, slice))?;
         }

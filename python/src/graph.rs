@@ -150,14 +150,8 @@ impl Graph {
         Ok(labelled(node.or_raise()?, labels))
     }
 
-    fn send(
-        &mut self,
-        py: Python<'_>,
-        from: &Region,
-        outbox: &Outbox,
-        labels: Labels,
-    ) -> PyResult<NodeId> {
-        let node = self.0.send_any(&from.0, &*outbox.lock(py)?);
+    fn send(&mut self, from: &Region, outbox: &Outbox, labels: Labels) -> PyResult<NodeId> {
+        let node = self.0.send_any(&from.0, outbox.own()?);
         Ok(labelled(node.or_raise()?, labels))
     }
 

@@ -183,21 +183,28 @@ impl<T: Pod> Outbox<T> {
     /// [`Error::Timeout`], which says what the runtime is doing, or [`Error::Stopped`] if the runtime
     /// has been dropped and no value is left.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<T> {
-        self.take_within(timeout, bytemuck::pod_read_unaligned)
+        self.watch().wait(timeout, || self.try_recv())
     }
 
     #[inline]
-    pub(crate) fn take_within<R>(
-        &mut self,
-        timeout: Duration,
-        mut read: impl FnMut(&[u8]) -> R,
-    ) -> Result<R> {
-        let core = Arc::clone(&self.core);
+    pub(crate) fn watch(&self) -> Watch {
+        Watch(Arc::clone(&self.core), Arc::clone(&self.port))
+    }
+}
+
+/// What a wait for a value needs of an outbox, without borrowing that.
+pub(crate) struct Watch(Arc<Core>, Arc<Port>);
+
+impl Watch {
+    /// Calls `take` until it gives a value, or none can come.
+    #[inline]
+    pub fn wait<R>(&self, timeout: Duration, mut take: impl FnMut() -> Option<R>) -> Result<R> {
+        let Self(core, port) = self;
         core.wait_until(Some(timeout), || {
-            self.take(&mut read).map(Ok).or_else(|| {
+            take().map(Ok).or_else(|| {
                 // A runtime that is stopping closes the ring first, and its work may still send.
-                let is_over = self.port.channel().is_closed() && core.is_idle();
-                is_over.then(|| self.take(&mut read).ok_or(Error::Stopped))
+                let is_over = port.channel().is_closed() && core.is_idle();
+                is_over.then(|| take().ok_or(Error::Stopped))
             })
         })?
     }

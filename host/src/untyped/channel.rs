@@ -2,6 +2,7 @@
 
 use super::{AnyRegion, Element};
 use crate::{Error, Graph, Mailbox, Node, Outbox, Result, Runtime};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// A [`Mailbox`] of any type.
@@ -26,11 +27,19 @@ impl AnyMailbox {
     }
 }
 
-/// An [`Outbox`] of any type.
+/// An [`Outbox`] of any type. Threads can share it, and one that waits does not hold up the others.
 #[derive(Debug)]
-pub struct AnyOutbox(Outbox<u8>, Element);
+pub struct AnyOutbox(Mutex<Outbox<u8>>, Element);
 
 impl AnyOutbox {
+    fn lock(&self) -> MutexGuard<'_, Outbox<u8>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn take(&self, bytes: &mut [u8]) -> Option<()> {
+        self.lock().take(|value| bytes.copy_from_slice(value))
+    }
+
     /// The type of its values.
     #[must_use]
     pub fn element(&self) -> Element {
@@ -41,19 +50,19 @@ impl AnyOutbox {
     ///
     /// # Errors
     /// If `bytes` have not the size of a value.
-    pub fn try_recv(&mut self, bytes: &mut [u8]) -> Result<bool> {
+    pub fn try_recv(&self, bytes: &mut [u8]) -> Result<bool> {
         self.1.require_value(bytes)?;
-        Ok(self.0.take(|value| bytes.copy_from_slice(value)).is_some())
+        Ok(self.take(bytes).is_some())
     }
 
     /// Waits for a value, and moves it to `bytes`.
     ///
     /// # Errors
     /// If `bytes` have not the size of a value, or as for [`Outbox::recv_timeout`].
-    pub fn recv_timeout(&mut self, bytes: &mut [u8], timeout: Duration) -> Result<()> {
+    pub fn recv_timeout(&self, bytes: &mut [u8], timeout: Duration) -> Result<()> {
         self.1.require_value(bytes)?;
-        self.0
-            .take_within(timeout, |value| bytes.copy_from_slice(value))
+        let watch = self.lock().watch();
+        watch.wait(timeout, || self.take(bytes))
     }
 }
 
@@ -92,7 +101,7 @@ impl Runtime {
     /// If `element` is not whole 4-byte words, or as for `outbox`.
     pub fn outbox_of(&self, element: Element, capacity: usize) -> Result<AnyOutbox> {
         let outbox = Outbox::new(&self.core, capacity, value_bytes(element)?, false)?;
-        Ok(AnyOutbox(outbox, element))
+        Ok(AnyOutbox(outbox.into(), element))
     }
 }
 
@@ -120,6 +129,6 @@ impl Graph {
     /// Unless the value is of the region's type, or is an [array](Element::array) of all its elements.
     pub fn send_any(&mut self, from: &AnyRegion, outbox: &AnyOutbox) -> Result<Node<'_>> {
         require_value("the outbox", outbox.1, from)?;
-        Ok(self.send(&from.region, &outbox.0))
+        Ok(self.send(&from.region, &outbox.lock()))
     }
 }

@@ -166,7 +166,7 @@ impl<'g> Lister<'_, 'g> {
                 || accesses::touches(&self.bodies, body, &cell.area, self.views)
         }) {
             return Err(
-                node.error("its count has to go to a fixed element that its body does not use")
+                node.error("its count has to go to a fixed element that its body does not use, and that is not its condition")
             );
         }
         let count = repeat.count_into.as_ref().map(|cell| &cell.area);

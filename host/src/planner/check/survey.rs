@@ -396,7 +396,7 @@ impl Survey<'_> {
                     .is_some_and(|cell| cell.area.source.id() == area.source.id())
             {
                 return Err(
-                    "a buffer that it swaps is also in another swap, or holds its count".into(),
+                    "a buffer that it swaps is swapped with itself, is also in another swap, or holds its count".into(),
                 );
             }
             self.access(&access, Running::ANY)?;
