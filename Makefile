@@ -54,7 +54,7 @@ c-header: setup
 
 test: setup
 	@$(ENV) cargo fetch --quiet && mkdir -p "$$PERENNIAL_OUT" && log=$$PERENNIAL_OUT/apart.log; \
-	$(MAKE) --no-print-directory $(APART) >"$$log" 2>&1 & \
+	nice -n 19 $(MAKE) --no-print-directory $(APART) >"$$log" 2>&1 & \
 	status=0; $(MAKE) --no-print-directory $(CHECKS) || status=$$?; \
 	wait $$! || status=$$?; cat "$$log"; exit $$status
 	@echo "All checks passed."
