@@ -33,7 +33,7 @@ impl Mailbox {
     }
 }
 
-/// The submissions that send to an outbox, as far back as the oldest that was in flight when the latest began. A `run` is
+/// The submissions that send to an outbox: the latest, and those that were in flight when it began. A `run` is
 /// not among them, as its caller gets its error.
 #[derive(Default)]
 pub struct Senders(Mutex<Vec<Py<Handle>>>);
@@ -77,10 +77,7 @@ impl Outbox {
     /// One slice of a wait for a value, which is not waited for if its senders have failed.
     fn wait(&self, bytes: &mut [u8], slice: Duration) -> perennial::Result<()> {
         // This comes first, so that all that they have sent is there to be taken. A close fails them too, and has its own error.
-        let failure = self
-            .senders
-            .failure()
-            .filter(|_| !self.runtime.get().is_closing());
+        let failure = self.senders.failure().filter(|_| !self.inner.is_closed());
         let slice = if failure.is_some() {
             Duration::ZERO
         } else {

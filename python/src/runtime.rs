@@ -7,7 +7,6 @@ use perennial::{Backend, Error, Gpu, Module};
 use perennial_modules::{EMPTY, EMPTY_WIDE, READY_MADE, READY_MADE_WIDE};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 
 /// The stream behind a handle that [`streams`] gave this thread. Use it only within the call.
@@ -37,7 +36,6 @@ pub struct Runtime {
     /// The runtime, or why it cannot be used. Only a thread with the GIL locks it, and `os.fork` holds the
     /// GIL, so a child finds it unlocked.
     state: Mutex<perennial::Result<Arc<perennial::Runtime>>>,
-    is_closing: AtomicBool,
     pub module: &'static Module,
     /// The number of its GPU, if it is on one.
     pub gpu: Option<u32>,
@@ -53,12 +51,6 @@ impl Runtime {
     pub fn get(&self) -> PyResult<Arc<perennial::Runtime>> {
         let state = self.state().clone();
         state.or_raise()
-    }
-
-    /// Whether a close has begun. It needs no GIL.
-    pub fn is_closing(&self) -> bool {
-        // Relaxed: the library orders each failure that the close causes after the store.
-        self.is_closing.load(Ordering::Relaxed)
     }
 
     /// Fails in a forked child, where the library would panic. Unlike `get`, it allows a closed runtime.
@@ -124,7 +116,6 @@ impl Runtime {
         Ok(Self {
             gpu: (runtime.info().backend == Backend::Cuda).then_some(settings.device),
             state: Mutex::new(Ok(Arc::new(runtime))),
-            is_closing: false.into(),
             module,
         })
     }
@@ -196,7 +187,6 @@ impl Runtime {
         let Ok(runtime) = self.state().clone() else {
             return Ok(());
         };
-        self.is_closing.store(true, Ordering::Relaxed);
         runtime.close();
         let finished = match cancels {
             true => Ok(()),

@@ -46,6 +46,12 @@ impl AnyOutbox {
         self.1
     }
 
+    /// Whether its runtime has been [closed](Runtime::close) or dropped. Values may still be left, or still come.
+    #[must_use]
+    pub fn is_closed(&self) -> bool {
+        self.lock().port.channel().is_closed()
+    }
+
     /// Moves the oldest value to `bytes`, and says whether there was one.
     ///
     /// # Errors
