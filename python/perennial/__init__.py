@@ -9,6 +9,7 @@ from ._array import Array
 from ._call import Call
 from ._channels import Mailbox, Outbox
 from ._compile import Compiled, compile
+from ._core import Handle
 from ._data import ITERATION, Binding, Param, Region, Wire
 from ._errors import (
     ArgumentError,
@@ -27,7 +28,7 @@ from ._errors import (
 from ._graph import Graph
 from ._kernels import Kernel, read, write
 from ._nodes import Node
-from ._plan import Handle, Plan
+from ._plan import Plan
 from ._runtime import Info, Runtime
 from ._trace import NodeTime, Trace
 

@@ -1,6 +1,6 @@
 """The extension module, whose source is in python/src."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -117,10 +117,16 @@ class Captured:
     def to_graph(self) -> Graph: ...
 
 class Handle:
-    def wait(self, timeout: float | None) -> None: ...
-    def done(self) -> bool: ...
-    def cancel(self) -> None: ...
-    def watch(self) -> int: ...
+    """A submission in flight. `await handle` waits for it in asyncio. Dropping it leaves it to run."""
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Waits for it to end, for up to `timeout` seconds, and raises its error if it has one."""
+    def done(self) -> bool:
+        """Whether it has ended, well or not."""
+    def cancel(self) -> None:
+        """Asks it to stop at the next tile boundary, or never to start. It may still finish first."""
+    def __await__(self) -> Generator[Any]: ...
+    def _watch(self) -> int: ...
 
 class Trace:
     def duration(self) -> float: ...
@@ -130,14 +136,17 @@ class Trace:
     def json(self) -> bytes: ...
 
 class Plan:
-    def __new__(cls, runtime: Runtime, graph: Graph, outboxes: Sequence[Outbox]) -> Self: ...
+    def __new__(
+        cls, runtime: Runtime, graph: Graph, outboxes: Sequence[Outbox], has_mailboxes: bool
+    ) -> Self: ...
     def run(
         self, values: Mapping[Any, Any] | None = None, *, urgent: bool = False, ordered: bool = True
     ) -> None:
         """Runs it and waits. This is the fastest round trip. Ctrl-C cancels the work."""
-    def _submit(
-        self, given: Given | None, is_urgent: bool, is_ordered: bool, holds_streams: bool
-    ) -> Handle: ...
+    def submit(
+        self, values: Mapping[Any, Any] | None = None, *, urgent: bool = False, ordered: bool = True
+    ) -> Handle:
+        """Starts it, and returns at once unless too many submissions are in flight."""
     def _trace(self, given: Given, warm_up: int) -> Trace: ...
     def to_dot(self) -> str: ...
 

@@ -1,10 +1,8 @@
-"""Plans, and their submissions."""
+"""Plans, and the values that their submissions are given."""
 
 from __future__ import annotations
 
-import asyncio
-import socket
-from collections.abc import Generator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,40 +17,6 @@ from ._shapes import can_bind
 from ._trace import Trace
 
 Values = Mapping[Any, Any]
-
-
-class Handle:
-    """A submission in flight. `await handle` waits for it in asyncio. Dropping it leaves it to run."""
-
-    def __init__(self, core: _core.Handle, plan: Plan) -> None:
-        self._core = core
-        # Keeps the runtime open, and the plan's mailboxes and outboxes alive.
-        self._plan = plan
-
-    def wait(self, timeout: float | None = None) -> None:
-        """Waits for it to end, and raises its error if it has one.
-
-        After `timeout` seconds it raises `WaitTimeoutError`. The work goes on then, as after Ctrl-C.
-        """
-        self._core.wait(timeout)
-
-    def done(self) -> bool:
-        """Whether it has ended, well or not."""
-        return self._core.done()
-
-    def cancel(self) -> None:
-        """Asks it to stop at the next tile boundary, or never to start. It may still finish first."""
-        self._core.cancel()
-
-    async def _end(self) -> None:
-        if not self.done():
-            with socket.socket(fileno=self._core.watch()) as watched:
-                watched.setblocking(False)
-                await asyncio.get_running_loop().sock_recv(watched, 1)
-        self.wait()
-
-    def __await__(self) -> Generator[Any, None, None]:
-        return self._end().__await__()
 
 
 @dataclass
@@ -91,7 +55,8 @@ class Plan(_core.Plan, Drawn):
     _uses: Uses
 
     def __new__(cls, engine: Engine, graph: _core.Graph, uses: Uses) -> Plan:  # noqa: PYI034
-        plan = super().__new__(cls, engine.core, graph, [box._core for box in uses.outboxes])
+        outboxes = [box._core for box in uses.outboxes]
+        plan = super().__new__(cls, engine.core, graph, outboxes, bool(uses.mailboxes))
         plan._engine, plan._uses = engine, uses
         return plan
 
@@ -115,18 +80,6 @@ class Plan(_core.Plan, Drawn):
         if array._is_read_only and binding._core in self._uses.written:
             raise ValueError(f"{binding._what} is read-only, and would be written")
         return binding._core, array._buffer
-
-    def submit(
-        self, values: Values | None = None, *, urgent: bool = False, ordered: bool = True
-    ) -> Handle:
-        """Starts it, and returns at once unless too many submissions are in flight.
-
-        Later work in the current streams waits for it. That is not so for a plan with a mailbox or an
-        outbox, which may need that very work in order to end.
-        """
-        given, uses = None if values is None else self._given(values), self._uses
-        handle = self._submit(given, urgent, ordered, not (uses.mailboxes or uses.outboxes))
-        return Handle(handle, self)
 
     def trace(self, values: Values | None = None, *, warm_up: int = 10) -> Trace:
         """Runs it `warm_up` times and then once more, and gives the timeline of the last run.

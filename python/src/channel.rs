@@ -2,14 +2,13 @@
 
 use crate::data::Element;
 use crate::error::OrRaise;
-use crate::handle::Handle;
 use crate::runtime::Runtime;
 use crate::wait;
-use perennial::Error;
 use perennial::untyped::{AnyMailbox, AnyOutbox};
+use perennial::{Error, Handle};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 #[pyclass]
@@ -36,31 +35,26 @@ impl Mailbox {
 /// The submissions that send to an outbox: the latest, and those that were in flight when it began. A `run` is
 /// not among them, as its caller gets its error.
 #[derive(Default)]
-pub struct Senders(Mutex<Vec<Py<Handle>>>);
+pub struct Senders(Mutex<Vec<Arc<Handle>>>);
 
 impl Senders {
     /// No thread waits for the GIL while it holds this.
-    fn lock(&self) -> MutexGuard<'_, Vec<Py<Handle>>> {
+    fn lock(&self) -> MutexGuard<'_, Vec<Arc<Handle>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Forgets those that have ended, as another is about to begin.
     pub fn renew(&self, _holds_gil: Python<'_>) {
-        self.lock()
-            .retain(|sender| sender.get().inner.try_wait().is_none());
+        self.lock().retain(|sender| sender.try_wait().is_none());
     }
 
-    pub fn add(&self, sender: Py<Handle>) {
+    pub fn add(&self, sender: Arc<Handle>) {
         self.lock().push(sender);
     }
 
     /// The first failure, if all have ended. A cancel is none: whoever made it may be about to submit again.
     fn failure(&self) -> Option<Error> {
-        let outcomes: Option<Vec<_>> = self
-            .lock()
-            .iter()
-            .map(|sender| sender.get().inner.try_wait())
-            .collect();
+        let outcomes: Option<Vec<_>> = self.lock().iter().map(|sender| sender.try_wait()).collect();
         let mut errors = outcomes?.into_iter().filter_map(Result::err);
         errors.find(|error| !matches!(error, Error::Cancelled))
     }

@@ -1,9 +1,10 @@
 //! One submission.
 
 use crate::error::OrRaise;
-use crate::runtime::Runtime;
+use crate::plan::Plan;
 use crate::wait;
 use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit};
 use std::os::fd::{IntoRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::pin::pin;
@@ -30,20 +31,28 @@ impl Wake for Watchers {
     }
 }
 
-#[pyclass(frozen)]
+/// A submission in flight. `await handle` waits for it in asyncio. Dropping it leaves it to run.
+#[pyclass(frozen, weakref, module = "perennial")]
 pub struct Handle {
-    pub inner: perennial::Handle,
-    runtime: Py<Runtime>,
+    inner: Arc<perennial::Handle>,
+    /// Keeps the runtime open, and the plan's mailboxes and outboxes alive.
+    plan: Py<Plan>,
     watchers: OnceLock<Arc<Watchers>>,
 }
 
 impl Handle {
-    pub fn new(inner: perennial::Handle, runtime: Py<Runtime>) -> Self {
+    pub fn new(inner: Arc<perennial::Handle>, plan: Py<Plan>) -> Self {
         Self {
             inner,
-            runtime,
+            plan,
             watchers: OnceLock::new(),
         }
+    }
+
+    /// The submission, unless it is a parent's.
+    fn own(&self) -> PyResult<&perennial::Handle> {
+        let runtime = self.plan.get().runtime.get();
+        runtime.refuse_child().map(|()| &*self.inner)
     }
 }
 
@@ -57,29 +66,40 @@ pub fn wait_for(py: Python<'_>, handle: &perennial::Handle, timeout: Option<f64>
 
 #[pymethods]
 impl Handle {
+    /// Waits for it to end, and raises its error if it has one.
+    ///
+    /// After `timeout` seconds it raises `WaitTimeoutError`. The work goes on then, as after Ctrl-C.
+    #[pyo3(signature = (timeout=None))]
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
         wait_for(py, &self.inner, timeout)
     }
 
+    /// Whether it has ended, well or not.
     fn done(&self) -> PyResult<bool> {
-        self.runtime.get().refuse_child()?;
-        Ok(self.inner.try_wait().is_some())
+        Ok(self.own()?.try_wait().is_some())
     }
 
+    /// Asks it to stop at the next tile boundary, or never to start. It may still finish first.
     fn cancel(&self) -> PyResult<()> {
-        self.runtime.get().refuse_child()?;
-        self.inner.cancel();
-        Ok(())
+        self.own().map(perennial::Handle::cancel)
+    }
+
+    fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let awaiting = this.py().import("perennial._awaiting")?;
+        (awaiting.call_method1("end_of", (this,))?).call_method0("__await__")
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.plan)
     }
 
     /// A socket, for the caller to close, that reaches its end when the submission does.
-    fn watch(&self) -> PyResult<RawFd> {
-        self.runtime.get().refuse_child()?;
-        let (ours, theirs) = UnixStream::pair()?;
+    fn _watch(&self) -> PyResult<RawFd> {
+        let (inner, (ours, theirs)) = (self.own()?, UnixStream::pair()?);
         let watchers = self.watchers.get_or_init(Arc::default);
         watchers.lock().push(ours);
         let waker = Waker::from(Arc::clone(watchers));
-        if pin!(&self.inner)
+        if pin!(inner)
             .poll(&mut Context::from_waker(&waker))
             .is_ready()
         {

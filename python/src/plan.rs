@@ -14,6 +14,7 @@ use perennial::{Error, Submission};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -31,11 +32,17 @@ pub enum Given<'p> {
 }
 
 impl Given<'_> {
+    /// The `values` that a user gives to a submission of `plan`.
+    #[inline]
+    fn of(plan: &Bound<'_, Plan>, values: Option<&Bound<'_, PyAny>>) -> PyResult<Vec<Self>> {
+        match values {
+            Some(values) => Self::all(&plan.call_method1(intern!(plan.py(), "_given"), (values,))?),
+            None => Ok(Vec::new()),
+        }
+    }
+
     /// From a parameter and its bytes, or from a binding and its buffer.
     fn all(pairs: &Bound<'_, PyAny>) -> PyResult<Vec<Self>> {
-        if pairs.is_none() {
-            return Ok(Vec::new());
-        }
         let one = |pair: PyResult<Bound<'_, PyAny>>| {
             let (key, value): (Bound<'_, PyAny>, Bound<'_, PyAny>) = pair?.extract()?;
             if let Ok(param) = key.cast_exact::<Param>() {
@@ -61,12 +68,14 @@ fn submission<'p>(plan: &'p perennial::Plan, given: &[Given<'_>]) -> Submission<
     })
 }
 
-/// The base of `perennial.Plan`. Its `run` is here, as a frame of Python would add several percent to a round trip.
+/// The base of `perennial.Plan`. Its `run` and `submit` are here, as a frame of Python would add several percent to a round trip.
 #[pyclass(frozen, subclass)]
 pub struct Plan {
     inner: perennial::Plan,
-    runtime: Py<Runtime>,
+    pub runtime: Py<Runtime>,
     outboxes: Vec<Py<Outbox>>,
+    /// Whether later work in the current streams waits for what is submitted.
+    holds_streams: bool,
     /// How many more submissions wait for their stream without asking the driver whether it is busy. Asking
     /// takes a microsecond or two, which is wasted on a plan that always follows other work in the stream.
     unasked: AtomicU32,
@@ -178,12 +187,14 @@ impl Plan {
         runtime: Py<Runtime>,
         graph: &Graph,
         outboxes: Vec<Py<Outbox>>,
+        has_mailboxes: bool,
     ) -> PyResult<Self> {
         let (open, graph) = (runtime.get().get()?, graph.0.clone());
         let inner = wait::on_own_thread(py, move || open.plan(&graph))?;
         Ok(Self {
             inner,
             runtime,
+            holds_streams: !has_mailboxes && outboxes.is_empty(),
             outboxes,
             unasked: 0.into(),
             was_busy: false.into(),
@@ -198,32 +209,30 @@ impl Plan {
         urgent: bool,
         ordered: bool,
     ) -> PyResult<()> {
-        let (py, plan) = (this.py(), this.get());
-        let given = match values {
-            Some(values) => Given::all(&this.call_method1(intern!(py, "_given"), (values,))?)?,
-            None => Vec::new(),
-        };
+        let (py, plan, given) = (this.py(), this.get(), Given::of(this, values)?);
         plan.run_with(py, &plan.streams(py, ordered)?, &given, urgent)
     }
 
-    /// If it `holds_streams`, later work waits for it in the streams that it is ordered with.
-    fn _submit(
-        &self,
-        given: &Bound<'_, PyAny>,
-        is_urgent: bool,
-        is_ordered: bool,
-        holds_streams: bool,
-    ) -> PyResult<Py<Handle>> {
-        let (py, given) = (given.py(), Given::all(given)?);
-        let streams = self.streams(py, is_ordered)?;
-        let handle = self.start(py, &streams, &given, is_urgent)?;
-        for raw in streams.into_iter().filter(|_| holds_streams) {
+    /// Starts it, and returns at once unless too many submissions are in flight.
+    ///
+    /// Later work in the current streams waits for it. That is not so for a plan with a mailbox or an
+    /// outbox, which may need that very work in order to end.
+    #[pyo3(signature = (values=None, *, urgent=false, ordered=true))]
+    fn submit(
+        this: &Bound<'_, Self>,
+        values: Option<&Bound<'_, PyAny>>,
+        urgent: bool,
+        ordered: bool,
+    ) -> PyResult<Handle> {
+        let (py, plan, given) = (this.py(), this.get(), Given::of(this, values)?);
+        let streams = plan.streams(py, ordered)?;
+        let handle = Arc::new(plan.start(py, &streams, &given, urgent)?);
+        for raw in streams.into_iter().filter(|_| plan.holds_streams) {
             py.detach(|| handle.before(stream(raw))).or_raise()?;
         }
-        let handle = Py::new(py, Handle::new(handle, self.runtime.clone_ref(py)))?;
-        self.senders()
-            .for_each(|senders| senders.add(handle.clone_ref(py)));
-        Ok(handle)
+        plan.senders()
+            .for_each(|senders| senders.add(Arc::clone(&handle)));
+        Ok(Handle::new(handle, this.clone().unbind()))
     }
 
     fn _trace(&self, given: &Bound<'_, PyAny>, warm_up: u32) -> PyResult<Trace> {
