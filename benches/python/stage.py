@@ -1,6 +1,7 @@
 """A plan, another library's kernel in a stream, and a second plan. Each adds one to a number.
 
-The floor is a resident kernel that does nothing else, with the same waits and writes in the stream.
+The floor is a resident kernel that does nothing else, with the same calls of the driver: the question
+whether the stream is empty, a wait and a write.
 """
 
 from collections.abc import Callable
@@ -45,12 +46,14 @@ def _floor(is_on_device: bool) -> Callable[[], None]:
     x, done = device[:1], device[192:]
     arguments = (*map(np.uint64, (base, first, gate, base + 768)), x, done)
     own, stream = cupy.cuda.Stream(non_blocking=True), driver.CUstream(0)
-    count = 0
+    is_busy, count = cupy.cuda.runtime.streamQuery, 0
     BARE.compile()
     BUMP.compile()
 
     def call() -> None:
         nonlocal count
+        while is_busy(0):
+            pass
         words[0] = count = count + 1
         driver.cuStreamWaitValue32(stream, first, count, 0)
         BUMP((1,), (1,), (x,))

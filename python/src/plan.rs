@@ -133,7 +133,7 @@ impl Plan {
         result
     }
 
-    /// Submits it to start after the work that is in `streams`.
+    /// Submits it to start after the work that is in `streams`. The library refuses if the runtime is closed or a parent's.
     #[inline]
     fn start(
         &self,
@@ -142,7 +142,6 @@ impl Plan {
         given: &[Given<'_>],
         is_urgent: bool,
     ) -> PyResult<perennial::Handle> {
-        self.runtime.get().get()?;
         self.senders().for_each(|senders| senders.renew(py));
         let gate = self.gate(py, streams)?;
         let attempt = || {

@@ -1,15 +1,16 @@
-//! Submissions that ask after a stream while the blocks make ready.
+//! Submissions that follow a stream while the blocks make ready.
 
 use crate::foreign::{self, Kernel};
 use crate::rig::{Rig, assert_all, builder, gpu_cases};
 use crate::tasks::{mix, step};
-use perennial::{Backend, Binding, Param, Result, Shortcut};
+use perennial::{Backend, Binding, Blocks, Param, Result, Shortcut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 gpu_cases!(
     a_submission_follows_the_stream_whether_that_is_idle_or_busy,
-    with_the_shortcut_off_no_one_knocks,
+    a_stream_rings_for_blocks_that_stand_ready,
+    no_one_knocks_with_the_shortcut_off_or_blocks_reserved,
     the_stream_is_waited_for_even_if_the_call_is_not_made,
 );
 
@@ -78,10 +79,36 @@ fn a_submission_follows_the_stream_whether_that_is_idle_or_busy(backend: Backend
     Ok(())
 }
 
-fn with_the_shortcut_off_no_one_knocks(backend: Backend) -> Result<()> {
-    let rig = Rig::of(builder(backend).shortcut(Shortcut::Knocking, false))?;
-    mixed(&rig, 4, false, 300)?;
-    assert_eq!(rig.stats()?.taken(Shortcut::Knocking), 0);
+/// A plan, a foreign kernel and the plan again. The kernel ends before the blocks stop waiting, about then, or later.
+fn a_stream_rings_for_blocks_that_stand_ready(backend: Backend) -> Result<()> {
+    let (rig, stream, kernel) = (Rig::new(backend)?, foreign::stream(), Kernel::load());
+    for tiles in [1, 40] {
+        let (stepper, before) = (rig.stepper(tiles)?, rig.stats()?);
+        for round in 0..600 {
+            rig.feed();
+            let with = |k| stepper.plan.with().set(&stepper.k, 3 * round + k);
+            with(0).submit()?.before(&stream)?;
+            let delay = Duration::from_micros(u64::from(round % 30));
+            kernel.step(&stream, &stepper.x, 3 * round + 1, delay);
+            with(2).submit_after(&stream)?.wait()?;
+        }
+        stepper.check(0..1800);
+        let knocks = rig.stats()?.taken(Shortcut::Knocking) - before.taken(Shortcut::Knocking);
+        assert_ne!(knocks, 0, "{tiles} tiles");
+    }
+    Ok(())
+}
+
+fn no_one_knocks_with_the_shortcut_off_or_blocks_reserved(backend: Backend) -> Result<()> {
+    let off = builder(backend).shortcut(Shortcut::Knocking, false);
+    for builder in [
+        off,
+        builder(backend).partition("reserved", Blocks::count(1)),
+    ] {
+        let rig = Rig::of(builder)?;
+        mixed(&rig, 4, false, 300)?;
+        assert_eq!(rig.stats()?.taken(Shortcut::Knocking), 0);
+    }
     Ok(())
 }
 

@@ -186,8 +186,10 @@ impl Slot {
     #[must_use]
     pub fn knock(self, bell: &Doorbell, command: Command) -> u64 {
         let first = self.prepare(bell, command);
-        // A parcel's uploads could not be taken back.
-        if bell.has(flag::BRIEF | flag::BROADCAST) && !bell.has(flag::PARCEL) {
+        // The front block serves nothing else while it stands ready, as while it collects. A parcel's uploads could not be
+        // taken back.
+        let has_front_block = bell.has(flag::COLLECT) && bell.has(flag::BRIEF | flag::BROADCAST);
+        if has_front_block && !bell.has(flag::PARCEL) {
             self.finish(first ^ KNOCK);
         }
         first

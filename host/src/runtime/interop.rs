@@ -6,7 +6,7 @@ use crate::{Buffer, ErrorKind, Result, Shortcut};
 use bytemuck::Pod;
 use cust::memory::{DeviceBuffer, DeviceCopy};
 use cust::sys::CUstream;
-use perennial_device::protocol::ring::{Command, Doorbell, Slot};
+use perennial_device::protocol::ring::Slot;
 use perennial_shared::hub::Launch;
 use std::alloc::Layout;
 use std::ffi::c_void;
@@ -144,8 +144,8 @@ impl Submission<'_> {
         self.enter_after(stream.into(), false)
     }
 
-    /// As [`try_submit_after`](Self::try_submit_after), and faster if the stream is mostly idle. It asks the driver, while the
-    /// GPU makes ready, and starts the submission itself if there is nothing to wait for.
+    /// As [`try_submit_after`](Self::try_submit_after), and faster if the stream is mostly idle. It asks the driver,
+    /// and starts the submission itself if there is nothing to wait for.
     ///
     /// Otherwise it has to make a call that may block, as while another thread frees memory. It hands that call to `if_busy`,
     /// which can let go of a lock first. `|call| call()` will do. The submission cannot begin before that call, which is made
@@ -163,14 +163,10 @@ impl Submission<'_> {
     ) -> Result<Handle> {
         let (core, stream) = (&self.plan.core, stream.into());
         let device = core.gpu()?;
-        let prepare = match core.switches.is_on(Shortcut::Knocking) {
-            true => Slot::knock,
-            false => Slot::prepare,
-        };
         device.context.enter(|| {
             // SAFETY: a `Stream` borrows its stream, or its maker has promised to keep that alive.
             unsafe { device.check_stream(stream.0) }?;
-            let gate = Gate::enter(&mut self, false, prepare)?;
+            let gate = Gate::enter(&mut self, false)?;
             // SAFETY: as above, and it has just been checked. If its work has failed, its write will too.
             if unsafe { is_idle(stream.0) } == Ok(true) {
                 return Ok(gate.ring());
@@ -190,7 +186,7 @@ impl Submission<'_> {
 
     fn enter_after(mut self, stream: Stream<'_>, may_wait: bool) -> Result<Handle> {
         let context = self.plan.core.meet(stream)?;
-        let gate = Gate::enter(&mut self, may_wait, Slot::prepare)?;
+        let gate = Gate::enter(&mut self, may_wait)?;
         gate.leave_to(stream, context).map(|()| gate.handle)
     }
 }
@@ -202,13 +198,13 @@ struct Gate {
 }
 
 impl Gate {
-    /// Enters `submission`. `prepare` is to write the rest of its doorbell.
+    /// Enters `submission`, and has the blocks make ready for it.
     #[inline(always)]
-    fn enter(
-        submission: &mut Submission<'_>,
-        may_wait: bool,
-        prepare: fn(Slot, &Doorbell, Command) -> u64,
-    ) -> Result<Self> {
+    fn enter(submission: &mut Submission<'_>, may_wait: bool) -> Result<Self> {
+        let prepare = match submission.plan.core.switches.is_on(Shortcut::Knocking) {
+            true => Slot::knock,
+            false => Slot::prepare,
+        };
         let mut first = 0;
         let handle = submission.enter(may_wait, |slot, bell, command| {
             first = prepare(slot, bell, command);

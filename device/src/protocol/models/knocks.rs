@@ -7,6 +7,8 @@ use crate::protocol::ring::{Command, Doorbell, flag};
 use crate::sys::model::{self, Half, check};
 use perennial_shared::hub::Event;
 
+const BRIEF: u16 = flag::BRIEF | COLLECTED;
+
 /// A plan that runs `body` three times. Unless it is brief, it has counters, which need the right epoch.
 fn thrice(flags: u16, body: Body<'_>) -> Plan<'_> {
     match flags & flag::BRIEF {
@@ -55,7 +57,7 @@ fn input_after_the_knock(flags: u16, is_patient: bool, lacks: Option<Half>) {
 
 #[test]
 fn loom_nothing_runs_between_the_knock_and_the_ring() {
-    for flags in [COLLECTED, COLLECTED | flag::LIGHT, flag::BRIEF] {
+    for flags in [COLLECTED, COLLECTED | flag::LIGHT, BRIEF] {
         input_after_the_knock(flags, true, None);
         input_after_the_knock(flags, false, None);
     }
@@ -65,11 +67,7 @@ fn loom_nothing_runs_between_the_knock_and_the_ring() {
 /// withdrawn broadcast only after that has begun.
 #[test]
 fn loom_knock_with_no_ring_is_taken_back() {
-    for (flags, between) in [
-        (COLLECTED, COLLECTED),
-        (COLLECTED, 0),
-        (flag::BRIEF, flag::BRIEF),
-    ] {
+    for (flags, between) in [(COLLECTED, COLLECTED), (COLLECTED, 0), (BRIEF, flag::BRIEF)] {
         check(0, 1, move || {
             model::slow_the_clock();
             let (rig, [value]) = (Rig::new(&[0, 0]).resident(), data());
@@ -100,7 +98,7 @@ fn loom_knock_with_no_ring_is_taken_back() {
 /// As when the driver refuses a stream's write: the host cancels, and only then rings.
 #[test]
 fn loom_cancel_between_the_knock_and_the_ring_is_obeyed() {
-    for flags in [COLLECTED, flag::BRIEF] {
+    for flags in [COLLECTED, BRIEF] {
         check(0, 0, move || {
             model::slow_the_clock();
             let (rig, [runs]) = (Rig::new(&[0, 0]).resident(), data());
@@ -115,6 +113,20 @@ fn loom_cancel_between_the_knock_and_the_ring_is_obeyed() {
                 rig.ask_to_leave(1);
             };
             rig.run(1, Some(&host));
+        });
+    }
+}
+
+/// The front block would stand ready for it, while other tracks wait to be served.
+#[test]
+fn loom_submission_that_may_not_be_collected_has_no_knock() {
+    for flags in [flag::BROADCAST, flag::BRIEF | flag::BROADCAST] {
+        check(0, 0, move || {
+            let rig = Rig::new(&[0, 0]).resident();
+            let (plan, slot) = (thrice(flags, &|_, _| ()), rig.map.slot(0, 1));
+            let before = slot.word(0).load_relaxed_sys();
+            _ = slot.knock(&plan.bell(flags), Command::Run);
+            assert_eq!(slot.word(0).load_relaxed_sys(), before);
         });
     }
 }
