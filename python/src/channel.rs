@@ -63,7 +63,7 @@ impl Senders {
 #[pyclass(frozen)]
 pub struct Outbox {
     inner: AnyOutbox,
-    pub senders: Senders,
+    senders: Senders,
     runtime: Py<Runtime>,
 }
 
@@ -81,6 +81,11 @@ impl Outbox {
             (Err(Error::Timeout { .. }), Some(failure)) => Err(failure),
             (result, _) => result,
         }
+    }
+
+    /// Its senders, unless it is a parent's: a thread that the child lacks may have their lock.
+    pub fn senders(&self) -> PyResult<&Senders> {
+        self.own().map(|_| &self.senders)
     }
 
     /// The outbox, unless it is a parent's.

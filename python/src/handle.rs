@@ -1,7 +1,7 @@
 //! One submission.
 
 use crate::error::OrRaise;
-use crate::plan::Plan;
+use crate::runtime::Runtime;
 use crate::wait;
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
@@ -35,15 +35,17 @@ impl Wake for Watchers {
 #[pyclass(frozen, weakref, module = "perennial")]
 pub struct Handle {
     inner: Arc<perennial::Handle>,
+    runtime: Py<Runtime>,
     /// Keeps the runtime open, and the plan's mailboxes and outboxes alive.
-    plan: Py<Plan>,
+    plan: Py<PyAny>,
     watchers: OnceLock<Arc<Watchers>>,
 }
 
 impl Handle {
-    pub fn new(inner: Arc<perennial::Handle>, plan: Py<Plan>) -> Self {
+    pub fn new(inner: Arc<perennial::Handle>, runtime: Py<Runtime>, plan: Py<PyAny>) -> Self {
         Self {
             inner,
+            runtime,
             plan,
             watchers: OnceLock::new(),
         }
@@ -51,8 +53,7 @@ impl Handle {
 
     /// The submission, unless it is a parent's.
     fn own(&self) -> PyResult<&perennial::Handle> {
-        let runtime = self.plan.get().runtime.get();
-        runtime.refuse_child().map(|()| &*self.inner)
+        self.runtime.get().refuse_child().map(|()| &*self.inner)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Plans, and submissions that are ordered with CUDA streams.
 
-use crate::channel::{Outbox, Senders};
+use crate::channel::Outbox;
 use crate::data::{Binding, Buffer, Param};
 use crate::error::OrRaise;
 use crate::graph::Graph;
@@ -72,7 +72,7 @@ fn submission<'p>(plan: &'p perennial::Plan, given: &[Given<'_>]) -> Submission<
 #[pyclass(frozen, subclass)]
 pub struct Plan {
     inner: perennial::Plan,
-    pub runtime: Py<Runtime>,
+    runtime: Py<Runtime>,
     outboxes: Vec<Py<Outbox>>,
     /// Whether later work in the current streams waits for what is submitted.
     holds_streams: bool,
@@ -84,10 +84,10 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The record of senders of each outbox that it sends to.
+    /// Tells each outbox that it sends to that another submission is about to begin.
     #[inline]
-    fn senders(&self) -> impl Iterator<Item = &Senders> {
-        self.outboxes.iter().map(|outbox| &outbox.get().senders)
+    fn renew_senders(&self, py: Python<'_>) -> PyResult<()> {
+        (self.outboxes.iter()).try_for_each(|outbox| outbox.get().senders().map(|it| it.renew(py)))
     }
 
     /// The streams whose work comes before a submission, if that `is_ordered`.
@@ -142,7 +142,7 @@ impl Plan {
         given: &[Given<'_>],
         is_urgent: bool,
     ) -> PyResult<perennial::Handle> {
-        self.senders().for_each(|senders| senders.renew(py));
+        self.renew_senders(py)?;
         let gate = self.gate(py, streams)?;
         let attempt = || {
             let with = submission(&self.inner, given);
@@ -229,15 +229,21 @@ impl Plan {
         for raw in streams.into_iter().filter(|_| plan.holds_streams) {
             py.detach(|| handle.before(stream(raw))).or_raise()?;
         }
-        plan.senders()
-            .for_each(|senders| senders.add(Arc::clone(&handle)));
-        Ok(Handle::new(handle, this.clone().unbind()))
+        for outbox in &plan.outboxes {
+            outbox.get().senders()?.add(Arc::clone(&handle));
+        }
+        let runtime = plan.runtime.clone_ref(py);
+        Ok(Handle::new(
+            handle,
+            runtime,
+            this.clone().into_any().unbind(),
+        ))
     }
 
     fn _trace(&self, given: &Bound<'_, PyAny>, warm_up: u32) -> PyResult<Trace> {
         self.runtime.get().get()?;
         let (py, plan, given) = (given.py(), self.inner.clone(), Given::all(given)?);
-        self.senders().for_each(|senders| senders.renew(py));
+        self.renew_senders(py)?;
         wait::on_own_thread(py, move || submission(&plan, &given).traced(warm_up)).map(Trace)
     }
 

@@ -181,7 +181,7 @@ impl Slot {
         self.tag(bell.image | items & LOW)
     }
 
-    /// For the host: as [`prepare`](Self::prepare), and says that word 0 is likely to follow within microseconds.
+    /// For the host: as [`prepare`](Self::prepare), and asks the blocks to make ready, in case word 0 follows soon.
     #[inline]
     #[must_use]
     pub fn knock(self, bell: &Doorbell, command: Command) -> u64 {

@@ -42,7 +42,8 @@ pub enum Shortcut {
     /// Where all of a broadcast plan leads to one block, that block tells the host of the end, if it was idle
     /// and had the plan prepared. Counts submissions.
     EarlyEnd,
-    /// The blocks make a submission ready while it waits for a CUDA stream. Counts the times that they began to.
+    /// The blocks make a submission ready while it waits for a CUDA stream. It needs `Collecting`. Counts the
+    /// times that they began to.
     Knocking,
 }
 

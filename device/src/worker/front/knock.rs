@@ -55,8 +55,8 @@ pub(super) fn answer(index: u32, words: &Bell, kept: &Kept, aim: Aim, thread: u3
     if is_found {
         patch::apply_first(thread);
     }
-    let has_rung =
-        !sys::warp_all(thread < sys::WARP) || await_ring(slot, words, index, aim, thread);
+    let has_rung = !sys::warp_all((thread < sys::WARP) & can_start)
+        || await_ring(slot, words, index, aim, thread);
     let goes = sys::vote(has_rung & can_start);
     if goes & is_found & !bell.has(flag::TIMED) {
         return News::Ready;
