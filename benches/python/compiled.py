@@ -5,7 +5,8 @@ from typing import Any
 
 import perennial
 import torch
-from timing import Ways
+from perennial._steering import steered
+from timing import Groups
 from torch import Tensor, nn
 
 Work = tuple[Callable[..., Any], list[Tensor]]
@@ -77,27 +78,34 @@ def transformer() -> Work:
 WORKS = {work.__name__: work for work in (solver, policy, gru, transformer)}
 
 
-def ways(name: str) -> Ways:
+def groups(work: Callable[[], Work]) -> Groups:
     """Each way returns when the result is there. The graph reads its inputs in place, with no copy."""
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     with torch.device("cuda"):
-        function, inputs = WORKS[name]()
+        function, inputs = work()
+    # This is what `perennial.compile` gives as `reference`, and it starts no runtime.
+    reference = steered(function)
+    reference(*inputs)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        output = reference(*inputs)
+    wait, replay = torch.cuda.current_stream().synchronize, graph.replay
+    yield {"a CUDA Graph, before any runtime": lambda: (replay(), wait())}
+
     fast = perennial.compile(function, *inputs)
     plan = fast.plan
     assert plan is not None
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        output = fast.reference(*inputs)
-    graph.replay()
     assert torch.equal(fast(*inputs), output), "the bits differ"
+    yield {
+        "a CUDA Graph": lambda: (replay(), wait()),
+        "perennial": lambda: fast(*inputs),
+        "perennial's plan, not ordered": lambda: plan.run(ordered=False),
+    }
+
     reduced = torch.compile(function, mode="reduce-overhead", dynamic=False)
     for _ in range(3):
         torch.testing.assert_close(reduced(*inputs), output, rtol=1e-3, atol=1e-3)
-    wait, replay = torch.cuda.current_stream().synchronize, graph.replay
-    return {
+    yield {
         "eager": lambda: (function(*inputs), wait()),
         "reduce-overhead": lambda: (reduced(*inputs), wait()),
-        "the same kernels in a CUDA Graph": lambda: (replay(), wait()),
-        "perennial": lambda: fast(*inputs),
-        "perennial's plan, not ordered": lambda: plan.run(ordered=False),
     }

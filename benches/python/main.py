@@ -3,15 +3,22 @@
 import argparse
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 
 import compiled
 import neighbours
 import raw_kernels
 import stage
 import torch
-from timing import report
+from timing import Groups, report
 
-NAMES = ["diamond", *compiled.WORKS, "stage", "neighbours"]
+GROUPS: dict[str, Callable[[], Groups]] = {
+    "diamond": raw_kernels.groups,
+    **{name: partial(compiled.groups, work) for name, work in compiled.WORKS.items()},
+    "stage": stage.groups,
+}
+NAMES = [*GROUPS, "neighbours"]
 
 
 def main() -> None:
@@ -27,10 +34,9 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     if name == "neighbours":
         neighbours.report()
-    elif name in compiled.WORKS:
-        report(name, compiled.ways(name))
     else:
-        report(name, raw_kernels.ways() if name == "diamond" else stage.ways())
+        for ways in GROUPS[name]():
+            report(name, ways)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 import torch
 from perennial import Graph, Kernel, Runtime, read, write
-from timing import Ways
+from timing import Groups, Ways
 
 N, THREADS = 4096, 256
 BLOCKS = N // THREADS
@@ -32,7 +32,7 @@ def _function(x: torch.Tensor) -> torch.Tensor:
     return 2 * x + x * x
 
 
-def ways() -> Ways:
+def groups() -> Groups:
     x = cupy.asarray(np.arange(N, dtype=np.float32))
     a, b, c = (cupy.zeros(N, np.float32) for _ in range(3))
     raw = [cupy.RawKernel(SOURCE, name) for name in ("twice", "square", "add")]
@@ -57,33 +57,42 @@ def ways() -> Ways:
         stream.wait_event(side.record())
         launch(2)
 
+    line()
+    wanted = c.get()
+
+    def checked(ways: Ways) -> Ways:
+        for name, way in ways.items():
+            c.set(np.zeros_like(wanted))
+            cupy.cuda.Device().synchronize()
+            way()
+            assert np.array_equal(c.get(), wanted), name
+        return ways
+
+    yield checked(
+        {
+            "CuPy's graph, as a line": _captured(stream, line),
+            "CuPy's graph, with a fork": _captured(stream, fork),
+        }
+    )
+
     graph = Graph(Runtime(backend="cuda", tasks=False))
     for kernel, (*inputs, output) in steps:
         launched = Kernel.from_cupy(kernel)[BLOCKS, THREADS]
         graph.add(launched(*map(read, inputs), write(output)))
     run = graph.plan().run
-
-    line()
-    wanted = c.get()
-    on_arrays = {
-        "CuPy's graph, as a line": _captured(stream, line),
-        "CuPy's graph, with a fork": _captured(stream, fork),
-        "perennial": run,
-        "perennial, not ordered": lambda: run(ordered=False),
-        "floor": bare.floor((x, a, b, c), BLOCKS, THREADS),
-    }
-    for name, way in on_arrays.items():
-        c.set(np.zeros_like(wanted))
-        cupy.cuda.Device().synchronize()
-        way()
-        assert np.array_equal(c.get(), wanted), name
+    yield checked(
+        {
+            "perennial": run,
+            "perennial, not ordered": lambda: run(ordered=False),
+            "floor": bare.floor((x, a, b, c), BLOCKS, THREADS),
+        }
+    )
 
     tensor, wait = torch.from_dlpack(x), torch.cuda.current_stream().synchronize
     reduced = torch.compile(_function, mode="reduce-overhead", dynamic=False)
     for _ in range(3):
         reduced(tensor)
-    return {
+    yield {
         "eager": lambda: (_function(tensor), wait()),
         "reduce-overhead": lambda: (reduced(tensor), wait()),
-        **on_arrays,
     }

@@ -11,7 +11,7 @@ import cupyx
 import numpy as np
 from cuda.bindings import driver
 from perennial import Graph, Kernel, Runtime
-from timing import Ways
+from timing import Groups, Ways
 
 SOURCE = """
 extern "C" __global__ void bump(unsigned *x) { *x += 1; }
@@ -70,14 +70,23 @@ def _floor(is_on_device: bool) -> Callable[[], None]:
     return call
 
 
-def ways() -> Ways:
-    x, graph = cupy.zeros(1, np.uint32), Graph(Runtime(backend="cuda", tasks=False))
+def groups() -> Groups:
+    x, wait = cupy.zeros(1, np.uint32), cupy.cuda.get_current_stream().synchronize
+
+    def launches(count: int) -> None:
+        for _ in range(count):
+            BUMP((1,), (1,), (x,))
+        wait()
+
+    yield {
+        "the stage alone, synchronised": lambda: launches(1),
+        "three launches, synchronised": lambda: launches(3),
+    }
+
+    x.fill(0)
+    graph = Graph(Runtime(backend="cuda", tasks=False))
     graph.add(Kernel.from_cupy(BUMP)[1, 1](x))
-    first, second, wait = (
-        graph.plan(),
-        graph.plan(),
-        cupy.cuda.get_current_stream().synchronize,
-    )
+    first, second = graph.plan(), graph.plan()
 
     def staged(start: Callable[[], object]) -> None:
         start()
@@ -91,12 +100,7 @@ def ways() -> Ways:
     for way in ours.values():
         way()
     assert int(x[0]) == 6
-    return {
-        "the stage alone, synchronised": lambda: (BUMP((1,), (1,), (x,)), wait()),
-        "three launches, synchronised": lambda: (
-            [BUMP((1,), (1,), (x,)) for _ in range(3)],
-            wait(),
-        ),
+    yield {
         "floor, pinned words": _floor(False),
         "floor, device words": _floor(True),
         **ours,

@@ -1,11 +1,13 @@
 """Times calls from Python, and prints the results as a table."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 Ways = dict[str, Callable[[], object]]
+Groups = Iterator[Ways]
+"""Each group is timed before the next is set up, because what else a process has run can slow a CUDA Graph."""
 
 
 def microseconds(call: Callable[[], object], seconds: float) -> list[float]:
@@ -19,10 +21,7 @@ def microseconds(call: Callable[[], object], seconds: float) -> list[float]:
 
 
 def report(work: str, ways: Ways, rounds: int = 3, seconds: float = 0.05) -> None:
-    """The ways take turns, and each has the median of its best round.
-
-    A CUDA Graph's best is often its first: it slows once resident kernels have run in two other streams.
-    """
+    """The ways take turns, and each has the median of its best round."""
     times: dict[str, list[list[float]]] = {name: [] for name in ways}
     for _ in range(rounds):
         for name, call in ways.items():
