@@ -44,7 +44,7 @@ impl Senders {
     }
 
     /// Forgets those that have ended, as another is about to begin.
-    pub fn renew(&self, _holds_gil: Python<'_>) {
+    pub fn renew(&self) {
         self.lock().retain(|sender| sender.try_wait().is_none());
     }
 

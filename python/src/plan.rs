@@ -1,6 +1,6 @@
 //! Plans, and submissions that are ordered with CUDA streams.
 
-use crate::channel::Outbox;
+use crate::channel::{Outbox, Senders};
 use crate::data::{Binding, Buffer, Param};
 use crate::error::OrRaise;
 use crate::graph::Graph;
@@ -86,8 +86,8 @@ pub struct Plan {
 impl Plan {
     /// Tells each outbox that it sends to that another submission is about to begin.
     #[inline]
-    fn renew_senders(&self, py: Python<'_>) -> PyResult<()> {
-        (self.outboxes.iter()).try_for_each(|outbox| outbox.get().senders().map(|it| it.renew(py)))
+    fn renew_senders(&self) -> PyResult<()> {
+        (self.outboxes.iter()).try_for_each(|outbox| outbox.get().senders().map(Senders::renew))
     }
 
     /// The streams whose work comes before a submission, if that `is_ordered`.
@@ -142,7 +142,7 @@ impl Plan {
         given: &[Given<'_>],
         is_urgent: bool,
     ) -> PyResult<perennial::Handle> {
-        self.renew_senders(py)?;
+        self.renew_senders()?;
         let gate = self.gate(py, streams)?;
         let attempt = || {
             let with = submission(&self.inner, given);
@@ -243,7 +243,7 @@ impl Plan {
     fn _trace(&self, given: &Bound<'_, PyAny>, warm_up: u32) -> PyResult<Trace> {
         self.runtime.get().get()?;
         let (py, plan, given) = (given.py(), self.inner.clone(), Given::all(given)?);
-        self.renew_senders(py)?;
+        self.renew_senders()?;
         wait::on_own_thread(py, move || submission(&plan, &given).traced(warm_up)).map(Trace)
     }
 

@@ -12,7 +12,7 @@ use perennial_shared::block::{CLAIMS, Claim, Place};
 use perennial_shared::program::Head;
 
 /// How long a block runs steps before it looks at its board again.
-const TURN_TICKS: u32 = 20 * sys::TICKS_PER_US;
+pub(super) const TURN_TICKS: u32 = 20 * sys::TICKS_PER_US;
 
 /// [`Place::resume`] of a step that has begun to wait.
 pub(super) const WAITING: u32 = 1;

@@ -11,12 +11,13 @@ use crate::worker::arena::{arena, map};
 use crate::worker::decision::News;
 use crate::worker::patch;
 use crate::worker::prepared::Kept;
+use crate::worker::turn::TURN_TICKS;
 use perennial_shared::TRACKS;
 use perennial_shared::block::State;
 use perennial_shared::hub::Event;
 
 /// How long the blocks stand ready for the ring: as long as a turn, which is time for a short kernel in a stream.
-const READY_TICKS: u32 = 20 * sys::TICKS_PER_US;
+const READY_TICKS: u32 = TURN_TICKS;
 
 /// Does all of a quick start of track `index` that can be taken back, and waits a little for the ring. `words` is the
 /// doorbell with its knock. The news is `Ready` if this block can run the submission at once, and `None` if that has not

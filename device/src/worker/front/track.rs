@@ -7,6 +7,7 @@ use crate::protocol::ring::{self, Command, Doorbell, flag};
 use crate::protocol::track::{End, Telling, Track};
 use crate::sys::{self, Word};
 use crate::worker::arena::Arena;
+use crate::worker::turn::TURN_TICKS;
 use perennial_shared::block::{Front, State};
 use perennial_shared::hub::Event;
 use perennial_shared::program::{BANK_EPOCH, BANK_PARAMETERS, Header};
@@ -17,7 +18,7 @@ pub(super) const LAST: u32 = sys::THREADS - 1;
 
 /// How long the front block waits for the workers before it looks for news: at first one of their turns, and
 /// then a few trips over the bus, during each of which it cannot see them end.
-const COLLECT_TICKS: u32 = 20 * sys::TICKS_PER_US;
+const COLLECT_TICKS: u32 = TURN_TICKS;
 const LOOK_TICKS: u32 = COLLECT_TICKS / 4;
 
 /// Moves one track on, by what the last poll found.
