@@ -76,6 +76,9 @@ pub unsafe fn same_thread(_index: u32) -> u32 {
 pub fn sync_threads() {}
 
 #[inline]
+pub fn sync_some(_wait: bool) {}
+
+#[inline]
 pub fn sync_threads_count(predicate: bool) -> u32 {
     predicate.into()
 }

@@ -32,6 +32,10 @@ intrinsics! {
     fn barrier_sync(id: u32);
     #[link_name = "llvm.nvvm.barrier.cta.red.popc.all"]
     fn barrier_count(id: u32, predicate: bool) -> u32;
+    #[link_name = "llvm.nvvm.barrier.cta.sync.count"]
+    fn barrier_wait(id: u32, threads: u32);
+    #[link_name = "llvm.nvvm.barrier.cta.arrive.count"]
+    fn barrier_arrive(id: u32, threads: u32);
     #[link_name = "llvm.nvvm.isspacep.shared"]
     fn is_shared(pointer: *const u8) -> bool;
     #[link_name = "llvm.nvvm.bar.warp.sync"]
@@ -131,6 +135,20 @@ pub fn sync_threads() {
 pub fn sync_threads_count(predicate: bool) -> u32 {
     // SAFETY: callers are block-uniform, so every thread comes to it.
     unsafe { barrier_count(0, predicate) }
+}
+
+/// A barrier that holds only the warps that `wait`. What any thread did before it comes before what those do after it.
+/// No thread may have exited. A whole barrier has to come between two calls, and between a call and a spliced kernel,
+/// which uses barrier 1 too.
+#[inline(always)]
+pub fn sync_some(wait: bool) {
+    // SAFETY: callers are block-uniform, so every thread comes to one of the two.
+    unsafe {
+        match warp_all(wait) {
+            true => barrier_wait(1, THREADS),
+            false => barrier_arrive(1, THREADS),
+        }
+    }
 }
 
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! The layout of a resident block's shared memory, its *arena*, and the ways to reach it.
 //!
 //! The threads of a block share its arena through plain loads and stores, which barrier 0 orders. Spliced
-//! kernels use the other fifteen. No model checks this table, so each
+//! kernels use the other fifteen, and between tiles `sys::sync_some` uses one of those. No model checks this table, so each
 //! `unsafe` block names the barriers that it needs.
 //!
 //! | Part of the arena | Written by | Read |
@@ -12,8 +12,8 @@
 //! | A step's arguments | patches, its own or an earlier step's, and the setting up of a tile, before a barrier | by its action |
 //! | The stage's first half, and passed words of the cache | receives, before the barrier that ends the wait | by the task |
 //! | The stage's second half | the task; then sends clear it | by sends, after the barrier that ends the tile. `SYNC` holds the next step back until they have |
-//! | The front block's polled words, and `heard` | each by one thread, during a poll or the wait for a ring | after the vote that ends that |
-//! | The front block's `Watch` | in a decision; by the last thread once the block has voted that a submission is over, or that a ring has not come; its `polls` and `pace.late` by the first, after a poll | before a poll, and before that vote; `until` after the poll's first vote |
+//! | The front block's polled words, and `heard` | each by one thread, during a poll, or once a ring has come | after the next barrier |
+//! | The front block's `Watch` | in a decision; by the last thread once all have come to the barrier that follows a submission's end, or have voted that a ring has not come; its `polls` and `pace.late` by the first, after a poll | before a poll, and before that barrier; `until` after the poll's first vote |
 
 use super::active::Active;
 use super::decision::{PREPARE, RUN};

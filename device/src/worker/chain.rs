@@ -14,9 +14,10 @@
 //! | Any action in `Hop::chain` | Sends, receives, and a loop's `TEST` and `NEXT` | `follow` |
 //!
 //! A spliced kernel's step that is `GATED` may begin before its counters have come, and the kernel waits
-//! for them. A Rust task has too little to do first for that to pay. Before a kernel, the block *looks ahead*: it finds
-//! the step's signals, and if the step is `AHEAD` applies the next one's patches. A `SAME` hop skips that, so the
-//! planner has none lead to a kernel with signals.
+//! for them. A Rust task has too little to do first for that to pay. An item whose last step is a kernel ends in `tiles`.
+//!
+//! Before a kernel, the block *looks ahead*: it finds the step's signals, and if the step is `AHEAD` applies the next
+//! one's patches. A `SAME` hop skips that, so the planner has none lead to a kernel with signals.
 //!
 //! None of these takes anything out of a step, so the long way is always open. It is taken when the turn's
 //! time is up, or the next step is not in the excerpt.
@@ -144,6 +145,9 @@ impl Chain<'_> {
 ///
 /// It leaves `turn.at` at the last step that it ran, whose frame the caller has to publish. Or it leaves it
 /// at a step that has not begun, and gives an empty frame. If the turn is then over, that step's wait has given up.
+///
+/// If the step that ran last has nothing after it but `LAST`, the item may have been [ended](Turn::end_item), and the plan
+/// freed. The caller then touches neither the plan nor `turn.resume`.
 ///
 /// # Safety
 /// The plan was made for `T`, the running step is ready to run `task` but for a wait that `is_gated`, and the whole block
@@ -315,6 +319,10 @@ impl Chain<'_> {
                 Counter(unsafe { Word::at(counter) }).signal();
             }
             let Frame { after, hop, .. } = self.frame;
+            // The host may be waiting too, and the way out of here would take a third of a microsecond.
+            if C::HAS_GATE && self.has_time & (after.0 == flag::LAST) {
+                return self.turn.end_item(true);
+            }
             let has_few = may_relay & self.has_time & (after.0 & flag::FEW != 0);
             if has_few {
                 transfer::send_short(step, self.frame, sends, self.turn);

@@ -35,7 +35,7 @@ pub(super) unsafe fn run<T: Tasks>(thread: u32, mut is_patched: bool) -> News {
     loop {
         // SAFETY: the block still holds the claim, and all its threads go round this loop together.
         let Err(state) = (unsafe { steps::<T>(&mut turn, take(&mut is_patched)) }) else {
-            turn.end_item();
+            turn.end_item(false);
             return News::Ended;
         };
         if state == status::WAITING {

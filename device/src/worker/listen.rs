@@ -51,7 +51,7 @@ pub(super) fn await_work(last: &mut News, notice: &mut Notice) -> bool {
         let is_found = kept.find(broadcast::unpack(heard).1.plan, thread);
         if is_found & announcement.is_early() {
             sys::sync_threads();
-            patch::apply_first(thread);
+            patch::apply_first(thread, sys::WARPS);
         }
         if sys::warp_all(thread / WARP == sys::WARPS / 2) {
             let epoch = await_epoch(&map, announcement, sys::warp_all);

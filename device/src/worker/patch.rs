@@ -39,10 +39,11 @@ unsafe fn fill_in(base: *mut u8, patch: Patch, word: u32) {
     }
 }
 
-/// Applies the step's early patches, which may take in those of the next few, with a warp for each. The
-/// caller has to pass a barrier before the action.
+/// Applies the step's early patches, which may take in those of the next few. The block's last `warps` call it, and take one
+/// each in turn. The caller has to pass a barrier before the action.
 #[inline(always)]
-pub(super) fn apply_early(step: StepRef, before: Before, lists: u32, thread: u32) {
+pub(super) fn apply_early(step: StepRef, frame: Frame, thread: u32, warps: u32) {
+    let (before, lists) = (frame.before, frame.offsets.waits());
     // The last warps begin, as the first ones have the most to wait for.
     let thread = sys::THREADS - 1 - thread;
     let mut index = thread / WARP;
@@ -61,7 +62,7 @@ pub(super) fn apply_early(step: StepRef, before: Before, lists: u32, thread: u32
                 break;
             }
         }
-        index += sys::WARPS;
+        index += warps;
         sys::keep_rolled();
     }
 }
@@ -71,12 +72,11 @@ pub(super) fn apply_early(step: StepRef, before: Before, lists: u32, thread: u32
 /// # Safety
 /// A step starts there.
 #[inline(always)]
-unsafe fn apply_at(at: Cursor, thread: u32) {
+unsafe fn apply_at(at: Cursor, thread: u32, warps: u32) {
     if at.is_in_excerpt() {
         // SAFETY: the caller promises a step, and it is in the excerpt.
         let step = unsafe { StepRef::at(at) };
-        let frame = step.frame();
-        apply_early(step, frame.before, frame.offsets.waits(), thread);
+        apply_early(step, step.frame(), thread, warps);
     }
 }
 
@@ -87,14 +87,14 @@ pub(super) fn apply_ahead(next: Cursor, thread: u32) {
     #[allow(clippy::modulo_one, reason = "on the CPU a block is one thread")]
     let turned = (thread + sys::WARPS / 2 * WARP) % sys::THREADS;
     // SAFETY: the planner marks a step `AHEAD` only if another follows it.
-    unsafe { apply_at(next, turned) };
+    unsafe { apply_at(next, turned, sys::WARPS) };
 }
 
-/// Applies those of the first step of a prepared item, whose submission has yet to begin.
+/// Applies those of the first step of a prepared item, whose submission has yet to begin, on the last `warps`.
 #[inline(always)]
-pub(super) fn apply_first(thread: u32) {
+pub(super) fn apply_first(thread: u32, warps: u32) {
     // SAFETY: the caller has passed a barrier since the excerpt was pointed at the item, which starts with a step.
-    unsafe { apply_at(Cursor::to((*arena()).excerpt.first), thread) };
+    unsafe { apply_at(Cursor::to((*arena()).excerpt.first), thread, warps) };
 }
 
 /// Applies the step's late patches in order, on one thread, and ends with a barrier. The caller has passed

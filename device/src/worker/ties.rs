@@ -37,9 +37,7 @@ impl StepRef {
     /// barrier. Says whether they all came. If the wait `is_gated`, this sees only to the patches.
     #[inline(always)]
     pub fn wait(self, frame: Frame, turn: &mut Turn, is_gated: bool) -> bool {
-        let Frame {
-            before, offsets, ..
-        } = frame;
+        let before = frame.before;
         if before.0 & flag::TRACED != 0 {
             cold_path();
             // Reading the clock first keeps the two tests apart, so that other steps make only one.
@@ -48,7 +46,7 @@ impl StepRef {
                 self.trace(turn, |mark| mark.arrived = now);
             }
         }
-        patch::apply_early(self, before, offsets.waits(), turn.own_thread());
+        patch::apply_early(self, frame, turn.own_thread(), sys::WARPS);
         let ready = is_gated | (before.waits() | before.receives() == 0)
             || turn.wait(
                 #[inline(always)]

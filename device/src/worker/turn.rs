@@ -18,6 +18,8 @@ pub(super) const TURN_TICKS: u32 = 20 * sys::TICKS_PER_US;
 pub(super) const WAITING: u32 = 1;
 /// [`Place::resume`] of a tiled step is this plus its next tile, or its ticket for a child.
 pub(super) const RESUME: u32 = 2;
+/// [`Turn::resume`] once the item has ended.
+const ENDED: u32 = u32::MAX;
 
 /// What every thread keeps in registers during a turn. Each field takes a register from every task, so all
 /// else is read from shared memory when it is needed.
@@ -210,14 +212,19 @@ impl Turn {
 
     /// Does what others are waiting for, as soon as the item has ended: it tells the host and retires the item's share, if
     /// `Active` says so (rule 6). What it leaves is done after the turn, by `claim::end_item` or the front block.
+    ///
+    /// It begins with a barrier, unless the block `has_met` at one since the item's last write. A second call does nothing.
     #[inline(always)]
-    pub fn end_item(&self) {
+    pub fn end_item(&mut self, has_met: bool) {
         // SAFETY: `Active` and the claim's job were written before the barrier that began this turn.
         let (active, sequence) = unsafe { (&(*arena()).active, (*claim()).job.sequence) };
         let (telling, retires) = (active.telling, active.retires);
         let track = map().track(active.claim % TRACKS as u32);
-        if retires | (telling != Telling::Later) {
-            sys::sync_threads();
+        let is_first = core::mem::replace(&mut self.resume, ENDED) != ENDED;
+        if is_first & (retires | (telling != Telling::Later)) {
+            if !has_met {
+                sys::sync_threads();
+            }
             if self.thread == sys::THREADS - 1 {
                 let is_told = track.tell(sequence, telling);
                 if retires {

@@ -19,6 +19,9 @@ use perennial_shared::hub::Event;
 /// How long the blocks stand ready for the ring: as long as a turn, which is time for a short kernel in a stream.
 const READY_TICKS: u32 = TURN_TICKS;
 
+/// How many of the last warps make ready. The first only waits for the ring, unless there is no other.
+const HELPERS: u32 = if sys::WARPS > 1 { sys::WARPS - 1 } else { 1 };
+
 /// Does all of a quick start of track `index` that can be taken back, and waits a little for the ring. `words` is the
 /// doorbell with its knock. The news is `Ready` if this block can run the submission at once, and `None` if that has not
 /// begun.
@@ -39,26 +42,36 @@ pub(super) fn answer(index: u32, words: &Bell, kept: &Kept, aim: Aim, thread: u3
             bell.has(flag::BRIEF) && kept.find(bell.plan, thread),
         )
     };
+    let helps = sys::warp_all(thread / sys::WARP + HELPERS >= sys::WARPS);
+    sys::sync_some(helps);
     // SAFETY: from this barrier to the function's last, only the last thread touches the state and `expects`.
-    let state = || unsafe { &mut (*arena).state };
-    sys::sync_threads();
-    // Side by side, the last thread starts, the last warps patch, and the first warp waits.
+    let state = move || unsafe { &mut (*arena).state };
+    // Side by side, the last thread starts, the last warps patch, and the first warp waits. The ring is often there already.
     let (map, mut cue) = (map(), (0, 0));
-    if can_start & (thread == LAST) {
-        track::start(&map, state(), index, words, true);
-        map.count(Event::Knock);
-        // These are read now, so that the broadcast follows the ring at once.
-        cue = (
-            state().broadcasts,
-            state().claims[index as usize % TRACKS].job.epoch,
-        );
+    if helps {
+        if can_start & (thread == LAST) {
+            track::start(&map, state(), index, words, true);
+            map.count(Event::Knock);
+            // These are read now, so that the broadcast follows the ring at once.
+            cue = (
+                state().broadcasts,
+                state().claims[index as usize % TRACKS].job.epoch,
+            );
+        }
+        if is_found {
+            patch::apply_first(thread, HELPERS);
+        }
     }
-    if is_found {
-        patch::apply_first(thread);
+    let has_rung =
+        !sys::warp_all((thread < sys::WARP) & can_start) || await_ring(slot, words, aim, thread);
+    let (goes, word) = (
+        sys::vote(has_rung & can_start),
+        first_word(index) + BELL as u32,
+    );
+    if goes & (thread == word % sys::THREADS) {
+        // SAFETY: this thread polls that word. Others have read it before the vote, and pass a barrier before they do again.
+        unsafe { (*arena).inbox.words[word as usize] = ring::rung(words[0]) };
     }
-    let has_rung = !sys::warp_all((thread < sys::WARP) & can_start)
-        || await_ring(slot, words, index, aim, thread);
-    let goes = sys::vote(has_rung & can_start);
     if goes & is_found & !bell.has(flag::TIMED) {
         return News::Ready;
     }
@@ -79,10 +92,10 @@ pub(super) fn answer(index: u32, words: &Bell, kept: &Kept, aim: Aim, thread: u3
     }
 }
 
-/// For one warp: polls the `slot` of `track` for a while, and says whether the `knock` there has become a ring, with the
+/// For one warp: polls `slot` for a while, and says whether the `knock` there has become a ring, with the
 /// same orders.
 #[inline(always)]
-fn await_ring(slot: Slot, knock: &Bell, track: u32, mut aim: Aim, thread: u32) -> bool {
+fn await_ring(slot: Slot, knock: &Bell, mut aim: Aim, thread: u32) -> bool {
     let (began, rung) = (sys::ticks(), ring::rung(knock[0]));
     loop {
         aim.hold();
@@ -99,10 +112,8 @@ fn await_ring(slot: Slot, knock: &Bell, track: u32, mut aim: Aim, thread: u32) -
         }
         if sys::warp_all(has_rung) {
             if thread == 0 {
-                // SAFETY: other threads read the inbox before the last barrier, and after the next.
-                let inbox = unsafe { &mut (*arena()).inbox };
-                inbox.words[first_word(track) as usize + BELL] = rung;
-                inbox.watch.pace.late = aim.late;
+                // SAFETY: other threads read the pace before the poll's vote, and after the caller's.
+                unsafe { (*arena()).inbox.watch.pace.late = aim.late };
             }
             return true;
         }
