@@ -14,15 +14,17 @@ gpu_cases!(
     the_stream_is_waited_for_even_if_the_call_is_not_made,
 );
 
-/// Runs a plan of so many `tiles` on two buffers in turn, and now and then a foreign kernel just before. That ends at
+/// Runs a chain of so many `steps` and `tiles` on two buffers in turn, and now and then a foreign kernel just before. That ends at
 /// once, or after the blocks have stopped waiting for it.
-fn mixed(rig: &Rig, tiles: usize, is_pinned: bool, rounds: u32) -> Result<()> {
+fn mixed(rig: &Rig, steps: u32, tiles: usize, is_pinned: bool, rounds: u32) -> Result<()> {
     let (stream, kernel, len) = (foreign::stream(), Kernel::load(), 64 * tiles);
     let (x, k) = (Binding::new(len), Param::new(0));
     let plan = rig.plan_of(|graph| {
-        graph
-            .add(step(x.chunks(64).update(), &k))
-            .cost(Duration::from_micros(1));
+        for _ in 0..steps {
+            graph
+                .add(step(x.chunks(64).update(), &k))
+                .cost(Duration::from_micros(1) / steps);
+        }
     })?;
     let buffer = || {
         if is_pinned {
@@ -48,7 +50,7 @@ fn mixed(rig: &Rig, tiles: usize, is_pinned: bool, rounds: u32) -> Result<()> {
             call();
         };
         submission.try_submit_asking(&stream, if_busy)?.wait()?;
-        wanted[side] = mix(wanted[side], round);
+        wanted[side] = (0..steps).fold(wanted[side], |value, _| mix(value, round));
     }
     assert!(
         (1..=rounds / 4).contains(&busy),
@@ -60,9 +62,16 @@ fn mixed(rig: &Rig, tiles: usize, is_pinned: bool, rounds: u32) -> Result<()> {
 
 fn a_submission_follows_the_stream_whether_that_is_idle_or_busy(backend: Backend) -> Result<()> {
     let rig = Rig::new(backend)?;
-    for (tiles, is_pinned) in [(1, false), (1, true), (40, false), (40, true)] {
+    // The first of six steps has more patches to apply before the ring than the block has warps.
+    for (steps, tiles, is_pinned) in [
+        (1, 1, false),
+        (1, 1, true),
+        (6, 1, false),
+        (1, 40, false),
+        (1, 40, true),
+    ] {
         let before = rig.stats()?;
-        mixed(&rig, tiles, is_pinned, 600)?;
+        mixed(&rig, steps, tiles, is_pinned, 600)?;
         let after = rig.stats()?;
         let way = if tiles == 1 {
             Shortcut::FrontBlock
@@ -72,7 +81,7 @@ fn a_submission_follows_the_stream_whether_that_is_idle_or_busy(backend: Backend
         for shortcut in [Shortcut::Knocking, way] {
             assert!(
                 after.taken(shortcut) > before.taken(shortcut),
-                "{shortcut:?}, {tiles} tiles"
+                "{shortcut:?}, {steps} steps of {tiles} tiles"
             );
         }
     }
@@ -106,7 +115,7 @@ fn no_one_knocks_with_the_shortcut_off_or_blocks_reserved(backend: Backend) -> R
         builder(backend).partition("reserved", Blocks::count(1)),
     ] {
         let rig = Rig::of(builder)?;
-        mixed(&rig, 4, false, 300)?;
+        mixed(&rig, 1, 4, false, 300)?;
         assert_eq!(rig.stats()?.taken(Shortcut::Knocking), 0);
     }
     Ok(())
