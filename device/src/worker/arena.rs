@@ -13,7 +13,7 @@
 //! | The stage's first half, and passed words of the cache | receives, before the barrier that ends the wait | by the task |
 //! | The stage's second half | the task; then sends clear it | by sends, after the barrier that ends the tile. `SYNC` holds the next step back until they have |
 //! | The front block's polled words, and `heard` | each by one thread, during a poll, or once a ring has come | after the next barrier |
-//! | The front block's `Watch` | in a decision; by the last thread once all have come to the barrier that follows a submission's end, or have voted that a ring has not come; its `polls` and `pace.late` by the first, after a poll | before a poll, and before that barrier; `until` after the poll's first vote |
+//! | The front block's `Watch` | in a decision; by the last thread once the block has voted that a submission is over, or that a ring has not come; its `polls` and `pace.late` by the first, after a poll | before a poll, and before that vote; `until` after the poll's first vote |
 
 use super::active::Active;
 use super::decision::{PREPARE, RUN};

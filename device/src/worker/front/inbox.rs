@@ -37,7 +37,7 @@ pub(super) fn doorbell(words: &[u64; WORDS], track: u32) -> Bell {
     core::array::from_fn(|i| words[first_word(track) as usize + BELL + i])
 }
 
-/// What the next poll looks for. Every thread takes a copy, and then comes to a barrier before it can change.
+/// What the next poll looks for. Every thread takes a copy, and then passes a vote before it can change.
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(16))]
 pub(super) struct Watch {

@@ -63,17 +63,14 @@ pub(super) fn await_news(last: &mut News, thread: u32) -> bool {
         false => Probe::default(),
     };
     let pace = watch.pace.learned();
-    if has_ended & (front.phase != COLLECTING) {
-        // The end is certain, so the poll need not wait for the last warp, which has had a fence to wait for.
-        sys::sync_some(thread + sys::WARP > LAST);
-    } else if has_ended && !sys::vote(is_finisher | (thread != LAST)) {
+    if has_ended && !sys::vote(is_finisher | (thread != LAST)) {
         *last = News::Overdue;
         return false;
     }
     let mut aim = pace.aim(has_ended);
     if is_finisher {
-        // SAFETY: the other threads read both before the barrier above. Their poll touches only the inbox's words, until its
-        // vote. In a small block it also reads the tracks, but after the barrier below.
+        // SAFETY: the poll that is under way meanwhile touches only the inbox's words, until its vote. In a
+        // small block it also reads the tracks, but after the barrier below.
         let (state, watch) = unsafe { (&mut (*arena).state, &mut (*arena).inbox.watch) };
         track::advance(&map(), state, index, now);
         watch.expect(map().launch(), now, pace);

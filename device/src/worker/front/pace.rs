@@ -11,7 +11,7 @@ const SLOWEST: i32 = 8 * TRIP;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Pace {
-    /// The ticks from a submission's end to the *aim*, which is when that poll should leave.
+    /// The ticks from `done` to the *aim*, which is when that poll should leave.
     ticks: i32,
     /// How long after the last aim the poll left that found the doorbell.
     pub late: i32,
@@ -20,7 +20,7 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    /// The aim, if the host `is_told` of an end about now.
+    /// The aim, if the host `is_told` of an end just now.
     #[inline(always)]
     pub fn aim(&self, is_told: bool) -> Aim {
         let (at, late) = match is_told {
