@@ -68,6 +68,7 @@ pub(super) fn answer(index: u32, words: &Bell, kept: &Kept, aim: Aim, thread: u3
         sys::vote(has_rung & can_start),
         first_word(index) + BELL as u32,
     );
+    #[allow(clippy::modulo_one, reason = "on the CPU a block is one thread")]
     if goes & (thread == word % sys::THREADS) {
         // SAFETY: this thread polls that word. Others have read it before the vote, and pass a barrier before they do again.
         unsafe { (*arena).inbox.words[word as usize] = ring::rung(words[0]) };
